@@ -6,6 +6,7 @@ import pytest
 
 from perdure_actors import ManualClock
 from support.postgres import fresh_database
+from support.released import COMMIT, Release
 from support.stores import opened
 
 os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
@@ -44,6 +45,20 @@ async def other(database, store):
     """A second owner on the same database."""
     async with opened(database) as other:
         yield other
+
+
+@pytest.fixture(scope="session")
+def _unpacked_release(tmp_path_factory):
+    return Release.unpack(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture
+def released(request, _unpacked_release):
+    """Runs programs on the released code."""
+    if _unpacked_release is None:
+        request.node.add_marker(pytest.mark.may_skip)
+        pytest.skip(f"needs git's history as far back as {COMMIT}")
+    return _unpacked_release
 
 
 @pytest.fixture
