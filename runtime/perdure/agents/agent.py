@@ -10,6 +10,7 @@ from typing import Any, Generic, overload
 import msgspec
 from typing_extensions import TypeVar
 
+from perdure.agents.annotations import signature_of
 from perdure.agents.moves import Step
 from perdure.agents.policies import require_count
 from perdure.agents.toolbox import ToolCode
@@ -231,7 +232,7 @@ def _is_record(type_: Any) -> bool:
 
 def _require_async(function: Any, what: str, *parameters: str) -> None:
     try:
-        inspect.signature(function).bind(*parameters)
+        signature_of(function).bind(*parameters)
         fits = inspect.iscoroutinefunction(function)
     except TypeError:
         fits = False

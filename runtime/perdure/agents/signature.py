@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from perdure.agents.annotations import signature_of
 from perdure.agents.call import Call
 from perdure.errors import InvalidValue
 from perdure.values import blobs, schema
@@ -27,7 +28,7 @@ _raw_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     """What a partial has bound is part of the function, and may be a secret. It is never stored."""
     bound = function.keywords if isinstance(function, functools.partial) else ()
-    return [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+    return [p for p in signature_of(function).parameters.values() if p.name not in bound]
 
 
 def _globals(function: Any) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def _takes_call(function: Callable[..., Any]) -> bool:
     """Whether the first parameter is annotated `Call`, or has no annotation and is named `call`."""
     if not (parameters := _parameters(function)):
         return False
-    annotation = parameters[0].annotation
+    annotation = getattr(parameters[0].annotation, "__forward_arg__", parameters[0].annotation)
     if isinstance(annotation, str):
         if re.match(r"""['"]?(\w+\.)*Call\b""", annotation):
             return True
@@ -55,7 +56,7 @@ class Signature:
     """The parameters after the optional `Call`, and the result."""
 
     def __init__(self, function: Callable[..., Any], name: str, local_names: Mapping[str, Any]) -> None:
-        whole = inspect.signature(function)
+        whole = signature_of(function)
         parameters = _parameters(function)[_takes_call(function) :]
         if parameters and parameters[0].name == "self":
             raise TypeError(f"Tool {name!r} takes self. Make it from an object's method: tool(shop.{name}).")

@@ -26,6 +26,7 @@ from perdure import (
     ToolCall,
     ToolFailed,
 )
+from perdure.agents.annotations import signature_of
 from perdure.agents.signature import Signature
 from perdure.ai.wire import whole_text
 from perdure.values.codec import plain
@@ -36,7 +37,7 @@ class Action:
     """A function that a model may call and that runs in the step, with its `Context`."""
 
     def __init__(self, function: Callable[..., Awaitable[Any]], local_names: Mapping[str, Any]) -> None:
-        if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
+        if not inspect.iscoroutinefunction(function) or not signature_of(function).parameters:
             raise TypeError(f"An action must be an `async def` that takes (ctx, ...), not {function!r}.")
         self.function = function
         self.name = function.__name__
