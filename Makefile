@@ -10,13 +10,16 @@ USER_ENV := .venv-demo
 DEV_ENV := .venv
 BENCH_ENV := .venv-bench
 
-.PHONY: demo test lint bench soak matrix clean
+.PHONY: demo test test-slow lint bench soak matrix clean
 
 demo: $(USER_ENV)/.ready
 	@$(USER_ENV)/bin/perdure demo
 
 test: $(DEV_ENV)/.ready
-	$(DEV_ENV)/bin/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+	$(DEV_ENV)/bin/pytest --numprocesses $(WORKERS) --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: $(DEV_ENV)/.ready
+	$(DEV_ENV)/bin/pytest --numprocesses $(WORKERS) --dist worksteal -m slow $(ARGS)
 
 lint: $(DEV_ENV)/.ready
 	$(DEV_ENV)/bin/ruff check
