@@ -37,7 +37,7 @@ async def copy(source: str | os.PathLike[str], url: str) -> Copied:
     address = Address(url)
     async with Departure.opening(source) as departure:
         moved = await departure.moved()
-        async with Arrival.opening(address, create=moved is None) as arrival:
+        async with Arrival.opening(address) as arrival:
             if moved is None:
                 move_id = os.urandom(16).hex()
                 await arrival.receive(departure.name, move_id, departure.tables())

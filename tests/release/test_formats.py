@@ -129,4 +129,4 @@ def test_digests_are_derived_as_they_were():
 def test_a_released_postgresql_migration_is_never_edited():
     from perdure_storage.postgres.schema import MIGRATIONS
 
-    assert hashlib.sha256(MIGRATIONS[0].encode()).hexdigest()[:16] == "094dae9b4357bc41"
+    assert hashlib.sha256(MIGRATIONS[0][0].encode()).hexdigest()[:16] == "094dae9b4357bc41"

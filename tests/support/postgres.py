@@ -38,9 +38,12 @@ async def connect(url):
     """A plain connection that sees the tables of the schema that `url` names."""
     import asyncpg
 
+    from perdure_storage.postgres.schema import MIGRATIONS
+
     parts = urlsplit(url)
     parameters = dict(parse_qsl(parts.query))
     settings = {"search_path": parameters.pop("schema", "perdure"), "lock_timeout": "30s"}
+    settings["perdure.format"] = str(len(MIGRATIONS))
     return await asyncpg.connect(
         parts._replace(query=urlencode(parameters)).geturl(), server_settings=settings
     )

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 
 from perdure_storage.errors import StorageError
-from perdure_storage.postgres import locks, schema
+from perdure_storage.postgres import formats, locks
 from perdure_storage.postgres.address import Address
 from perdure_storage.postgres.connection import Connection, escaped
 from perdure_storage.sql.session import Rows
@@ -23,10 +23,9 @@ class Arrival:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def opening(cls, address: Address, *, create: bool) -> AsyncIterator[Self]:
+    async def opening(cls, address: Address) -> AsyncIterator[Self]:
         async with Connection.opening(address) as db:
-            if create:
-                await schema.prepare(db, create=True)
+            await formats.declare(db)
             yield cls(db)
             await db.close()
 
@@ -37,6 +36,7 @@ class Arrival:
         if not alone:
             raise StorageError(f"{db.address} is in use. Stop what is connected to it, and copy again.")
         async with db.transaction("BEGIN; SET LOCAL statement_timeout = 0"):
+            await formats.migrate(db)
             await self._make_room(source)
             async for table in tables:
                 if await self._fill(table) != await self._read_back(table):
@@ -59,6 +59,7 @@ class Arrival:
     async def admit(self) -> dict[str, int]:
         """Let runtimes in, and say how many rows each table has."""
         await self._db.run("DELETE FROM settings WHERE name = 'arriving_from'")
+        await formats.read_as_it_is(self._db)  # An older Perdure may have begun this copy.
         counted = [name for name in TABLES if name != "settings"]
         return {name: (await self._db.rows(f"SELECT count(*) FROM {name}"))[0][0] for name in counted}
 

@@ -97,6 +97,8 @@ class Connection:
     def __init__(self, address: Address, driver: wire.Wire) -> None:
         self.address = address
         self.driver = driver
+        self.stand_ins = ""
+        """A WITH clause for every query, while the schema has an older format."""
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -133,6 +135,8 @@ class Connection:
             raise
 
     async def rows(self, sql: str, *parameters: object) -> Sequence[Any]:
+        if self.stand_ins and sql.lstrip().startswith(("SELECT", "WITH")):
+            sql = f"{self.stand_ins} SELECT * FROM ({sql}) AS asked"
         with self.blaming():
             return list(map(unescaped, await self.driver.fetch(_numbered(sql), *escaped(parameters))))
 

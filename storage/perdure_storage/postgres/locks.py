@@ -19,6 +19,8 @@ from perdure_storage.sql.session import Session, Work
 # What a schema's advisory locks are for. A lock on a pair of numbers never meets an owner's, which is on one.
 MIGRATING, CONNECTED, WRITING = range(0x50524400, 0x50524403)
 
+DEADLOCK_RETRIES = 10
+
 
 @dataclass
 class Alone:

@@ -1,8 +1,7 @@
-"""The tables, and the check that a schema is ours. They are SQLite's tables, column for column."""
+"""The tables of each format. They are SQLite's tables, column for column."""
 
-from perdure_storage.errors import StorageError
-from perdure_storage.postgres import locks, search
-from perdure_storage.postgres.connection import Connection
+from perdure_storage.postgres import search
+from perdure_storage.postgres.changes import Change, NewColumn
 
 _FIRST = f"""
 CREATE TABLE perdure_format (version BIGINT PRIMARY KEY);
@@ -94,57 +93,13 @@ CREATE TABLE memories (
 CREATE INDEX memories_by_words ON memories USING gin (words);
 """
 
-MIGRATIONS = [_FIRST]
-"""The script at index n takes format n to n + 1. One that has been released is never edited."""
+# Add a NewColumn, a NewTable or plain SQL here. Migrating and reading format 1 both follow from it.
+_SECOND: list[Change] = [
+    NewColumn("message_ids", "digest TEXT"),
+]
 
+MIGRATIONS: list[list[Change]] = [[_FIRST], _SECOND]
+"""The changes at index n take format n to n + 1. A new schema goes through them all.
 
-async def join(db: Connection, *, create: bool) -> None:
-    """Make ready a store's session: the schema is ours, and no copy can fill it while the session lasts."""
-    [(free,)] = await db.rows(f"SELECT pg_try_advisory_lock_shared({locks.on_schema(db, locks.CONNECTED)})")
-    if not free:
-        raise StorageError(f"Runs are being copied to {db.address}. Try again when the copy has finished.")
-    await prepare(db, create=create)
-    if source := await db.rows("SELECT value FROM settings WHERE name = 'arriving_from'"):
-        raise StorageError(
-            f"The copy of {source[0][0]} to {db.address} was cut short. Run the same copy again to finish it."
-        )
-
-
-async def prepare(db: Connection, *, create: bool) -> None:
-    """Check that the schema is ours, and bring it up to date. Of many who start at once, one does that."""
-    found = await _format(db)
-    if found == len(MIGRATIONS):
-        return
-    if not (found or create):
-        raise StorageError(f"No runtime has used {db.address} yet. Check the database and the schema.")
-    turn = f"SELECT pg_advisory_xact_lock({locks.on_schema(db, locks.MIGRATING)})"
-    async with db.transaction(f"BEGIN; SET LOCAL lock_timeout = 0; {turn}"):
-        # "IF NOT EXISTS" would ask for the right to create schemas, even where one has been made for us.
-        if not await db.rows("SELECT FROM pg_namespace WHERE nspname = ?", db.address.schema):
-            await db.run(f'CREATE SCHEMA "{db.address.schema}"')
-        for version in range(await _format(db), len(MIGRATIONS)):
-            await db.run(MIGRATIONS[version])
-            await db.run("INSERT INTO perdure_format (version) VALUES (?)", version + 1)
-
-
-async def _format(db: Connection) -> int:
-    """0 for a schema that is empty or missing. Raises if it holds what this Perdure cannot read."""
-    [(tables, ours)] = await db.rows(
-        "SELECT count(*), bool_or(relname = 'perdure_format') FROM pg_class"
-        " WHERE relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = ?)",
-        db.address.schema,
-    )
-    if not tables:
-        return 0
-    if not ours:
-        raise StorageError(
-            f"The schema {db.address.schema} of {db.address} holds another program's tables."
-            " Give Perdure a schema of its own, with ?schema=name."
-        )
-    [(version,)] = await db.rows(f'SELECT max(version) FROM "{db.address.schema}".perdure_format')
-    if version > len(MIGRATIONS):
-        raise StorageError(
-            f"{db.address} has storage format {version}, and this Perdure reads format {len(MIGRATIONS)}."
-            " Upgrade Perdure."
-        )
-    return int(version)
+Those that have been released are never edited.
+"""

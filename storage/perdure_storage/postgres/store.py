@@ -13,22 +13,18 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-import msgspec
-
 from perdure_storage.errors import StorageError
-from perdure_storage.postgres import locks, schema
+from perdure_storage.postgres import formats, locks, workers
 from perdure_storage.postgres.address import Address
 from perdure_storage.postgres.bell import Bell
 from perdure_storage.postgres.connection import Connection, Deadlock
 from perdure_storage.postgres.search import search
 from perdure_storage.records import MemoryRow, Worker
 from perdure_storage.sql.batch import Batcher, Job, is_plain, run_all, run_jobs
-from perdure_storage.sql.session import Session, Work, marks
+from perdure_storage.sql.session import Session, Work
 from perdure_storage.sql.store import SqlStore
 
 T = TypeVar("T")
-
-DEADLOCK_RETRIES = 10
 
 
 class PostgresStore(SqlStore):
@@ -87,9 +83,7 @@ class PostgresStore(SqlStore):
         return await super().reap()
 
     async def workers(self) -> list[Worker]:
-        found = await self._read(lambda db: db.rows("SELECT id, body FROM workers"))
-        dead = await self._dead([row[0] for row in found])
-        return [msgspec.json.decode(body, type=Worker) for owner, body in found if owner not in dead]
+        return await self._read(workers.live)
 
     async def changed(self) -> None:
         await self._bell.wait()
@@ -125,7 +119,7 @@ class PostgresStore(SqlStore):
         if owner != self.owner:
             raise StorageError(f"{self.address}: the session was lost.")
         db = await self._writing()
-        for _ in range(DEADLOCK_RETRIES):
+        for _ in range(locks.DEADLOCK_RETRIES):
             with contextlib.suppress(Deadlock):
                 results = await _run_batch(db, owner, jobs)
                 self._bell.ring()
@@ -140,6 +134,8 @@ class PostgresStore(SqlStore):
         while len(results) < len(works):
             try:
                 async with db.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"):
+                    if db.stand_ins:  # The schema may have been migrated since the last read.
+                        await formats.read_as_it_is(db)
                     for work in works[len(results) :]:
                         results.append(await work(db))
             except StorageError:
@@ -152,7 +148,7 @@ class PostgresStore(SqlStore):
         self._refuse_if_closed()
         if self._reader is None or self._reader.lost:
             async with Connection.opening(self.address) as db:
-                await schema.join(db, create=create)
+                await formats.join(db, create=create)
                 await self._bell.listen(db)
                 # The best index for a list of runs depends on the values asked for.
                 await db.run("SET plan_cache_mode = force_custom_plan")
@@ -164,10 +160,11 @@ class PostgresStore(SqlStore):
         if self._writer is None:
             try:
                 async with Connection.opening(self.address, fsync=self._fsync) as db:
-                    await schema.join(db, create=False)
+                    await formats.join(db, write=True)
                     await locks.hold(db, self._owner)
                     if self._agents:
-                        await _enrol(db, Worker(self._owner, platform.node(), os.getpid(), self._agents))
+                        worker = Worker(self._owner, platform.node(), os.getpid(), self._agents)
+                        await workers.enrol(db, worker)
             except BaseException:
                 self._begin_anew()  # The server may hold the lock on this name for a while yet.
                 raise
@@ -196,10 +193,3 @@ async def _run_batch(db: Connection, owner: int, jobs: list[Job]) -> list[Any]:
         with contextlib.suppress(ValueError):  # An id that cannot even be sent fails its own job, below.
             await locks.take_rows(db, jobs)
         return await run_jobs(db, owner, jobs)
-
-
-async def _enrol(db: Connection, worker: Worker) -> None:
-    """Be listed among the workers, and clear away the dead ones."""
-    if dead := await locks.dead(db, [row[0] for row in await db.rows("SELECT id FROM workers")]):
-        await db.run(f"DELETE FROM workers WHERE id IN ({marks(dead)})", *dead)
-    await db.run("INSERT INTO workers (id, body) VALUES (?, ?)", worker.id, msgspec.json.encode(worker))
