@@ -63,7 +63,7 @@ DAMAGE = {
     "tables overwritten": (lambda path: overwrite(path, PAGE, 40 * PAGE), "restore a backup"),
     "text": (lambda path: path.write_text("order,cents\n" * 99), "not a Perdure database"),
     "another program's": (replace_with_a_shop, "another program's"),
-    "newer": (lambda path: sql(path, "PRAGMA user_version = 2"), "format 2.*Upgrade"),
+    "newer": (lambda path: sql(path, "PRAGMA user_version = 99"), "format 99.*Upgrade"),
 }
 
 

@@ -11,7 +11,7 @@ from perdure_storage.errors import StorageError
 from perdure_storage.records import Worker
 from perdure_storage.sql.session import Rows
 from perdure_storage.sql.tables import ROWS_AT_ONCE, TABLES, Table
-from perdure_storage.sqlite import schema, wal
+from perdure_storage.sqlite import formats, schema, wal
 from perdure_storage.sqlite.connection import Connection
 from perdure_storage.sqlite.presence import Presence
 
@@ -62,6 +62,7 @@ class Departure:
     def _lock(self, db: sqlite3.Connection) -> None:
         for pragma in ("synchronous = FULL", "fullfsync = ON", *wal.PRAGMAS):
             db.execute(f"PRAGMA {pragma}")
+        formats.admit(db)
         if schema.is_empty(db, self.path):
             raise StorageError(f"{self.path} is empty: no runtime has used it yet. Check the path.")
         db.execute("BEGIN IMMEDIATE")
@@ -73,6 +74,7 @@ class Departure:
         if live := Presence(self.path, Worker(0, "", 0, ())).workers():
             processes = ", ".join(str(pid) for pid in sorted({worker.pid for worker in live}))
             raise StorageError(f"{self.path} is in use by process {processes}. Stop it, and copy again.")
+        formats.migrate(db, self.path, list)  # It is committed with the seal, or not at all.
         return None
 
     async def _table(self, name: str) -> Table:

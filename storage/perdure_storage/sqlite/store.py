@@ -15,10 +15,11 @@ from perdure_storage.sql import memory
 from perdure_storage.sql.batch import Batcher, Job, run_all, run_jobs
 from perdure_storage.sql.session import Session, Work
 from perdure_storage.sql.store import SqlStore
-from perdure_storage.sqlite import schema, upkeep, wal
+from perdure_storage.sqlite import formats, schema, upkeep, wal
 from perdure_storage.sqlite.connection import Connection
 from perdure_storage.sqlite.poll import Poll
 from perdure_storage.sqlite.presence import Presence
+from perdure_storage.sqlite.tables import FORMAT
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ class SqliteStore(SqlStore):
         self._presence: Presence | None = None
         self._connections: list[Connection] = []
         self._poll: Poll | None = None
+        self._unmigrated = self._reads_older_format = False
         self._seen: object = None
         self._known_owners: tuple[object, list[int]] = None, []
 
@@ -67,6 +69,7 @@ class SqliteStore(SqlStore):
                 self._poll = Poll(self.path)
                 self._presence = Presence(self.path, self._worker)
                 if agents:
+                    await self._writer.call(self._migrate)
                     self._presence.workers()
                     self._presence.hold()
         except BaseException as error:
@@ -99,6 +102,7 @@ class SqliteStore(SqlStore):
         self._seen = version
 
     async def reclaim(self) -> None:
+        await self._writer.call(self._migrate)
         while await self._writer.call(lambda db: upkeep.shrink(db, self.path)):
             pass
         for _ in range(CLEARING_ATTEMPTS):
@@ -157,10 +161,22 @@ class SqliteStore(SqlStore):
         for pragma in (*durability, *wal.PRAGMAS, "secure_delete = ON", "temp_store = MEMORY"):
             db.execute(f"PRAGMA {pragma}")
         schema.prepare(db, self.path, create=self._create)
+        formats.admit(db)
+        [(stated,)] = db.execute("PRAGMA user_version")
+        self._unmigrated = self._reads_older_format = stated < FORMAT
+
+    def _migrate(self, db: sqlite3.Connection) -> None:
+        async def migrate(_: Session) -> None:
+            formats.migrate(db, self.path, self._presence.workers if self._presence else list)
+
+        if self._unmigrated:
+            self._writer.transact(db, "BEGIN IMMEDIATE", migrate)
+            self._unmigrated = False
 
     async def _transact(self, jobs: list[Job]) -> list[Any]:
         def transact(db: sqlite3.Connection) -> list[Any]:
             if self._presence:
+                self._migrate(db)
                 self._presence.hold()
                 wal.trim(db, self.path)
             try:
@@ -175,7 +191,21 @@ class SqliteStore(SqlStore):
         return await self._writer.call(transact)
 
     async def _read(self, work: Work[T]) -> T:
-        return await self._reader.call(lambda db: self._reader.transact(db, "BEGIN", work))
+        def read(db: sqlite3.Connection) -> T:
+            if not self._reads_older_format:
+                return self._reader.transact(db, "BEGIN", work)
+            older = True
+
+            async def presented(session: Session) -> T:
+                nonlocal older
+                older = formats.present(db)
+                return await work(session)
+
+            result = self._reader.transact(db, "BEGIN", presented)
+            self._reads_older_format = older  # Not sooner: a rollback would bring the views back.
+            return result
+
+        return await self._reader.call(read)
 
     async def _owners(self) -> list[int]:
         if (version := self._poll and self._poll.version()) != self._known_owners[0]:

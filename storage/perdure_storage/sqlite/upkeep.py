@@ -8,7 +8,7 @@ import tempfile
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Backup, Parking
 from perdure_storage.sql.tables import TABLES
-from perdure_storage.sqlite import schema, wal
+from perdure_storage.sqlite import formats, schema, wal
 
 PAGES_AT_ONCE = 500
 _WAL_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
@@ -34,7 +34,7 @@ def clear_log(db: sqlite3.Connection, path: str) -> bool:
         return False
     db.execute("PRAGMA journal_size_limit = 0")
     try:
-        db.execute(f"PRAGMA user_version = {schema.FORMAT}")
+        db.execute(f"PRAGMA user_version = {formats.format_of(db)}")
     finally:
         db.execute(f"PRAGMA journal_size_limit = {wal.LIMIT_BYTES}")
     salt, last_salt = _salts(db, path)
@@ -84,12 +84,14 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking) -> tuple[int, int
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as empty:
         schema.prepare(empty, path, create=True)
         empty.execute("PRAGMA journal_mode = DELETE")
+    formats.admit(db)
     db.execute("ATTACH ? AS backup", [path])
     try:
         db.execute("PRAGMA backup.synchronous = FULL")
         db.execute("BEGIN")  # The source is only read, so its writers go on.
+        formats.present(db)
         for table in TABLES:
-            db.execute(f"INSERT INTO backup.{table} SELECT * FROM main.{table}")
+            db.execute(f"INSERT INTO backup.{table} SELECT * FROM {table}")
         db.execute("UPDATE backup.runs SET owner = NULL, wake_at = 0 WHERE owner IS NOT NULL")
         # An unread letter may be the redrive of a run that has ended.
         unfinished = "ended_at IS NULL OR posted > read"
