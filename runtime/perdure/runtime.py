@@ -70,7 +70,8 @@ class Runtime:
     async def __aenter__(self) -> Self:
         if self._running:
             raise RuntimeError("This runtime is open already. Share it, or make another.")
-        engine = Engine(self._store(), self._roster, self._deps, self._clock, self._feed, self._max_active)
+        store = self._store(create=self._create)
+        engine = Engine(store, self._roster, self._deps, self._clock, self._feed, self._max_active)
         await engine.open()
         self._running = engine
         return self
@@ -146,11 +147,12 @@ class Runtime:
     async def check(self) -> CheckReport:
         """Whether these agents could take each of their unfinished runs. It changes nothing.
 
-        Call it without entering the `async with` block, and no run is touched either.
+        Call it without entering the `async with` block, and no run is touched either. Then a
+        database that does not exist raises `StorageError`.
         """
         if self._running:
             return await check.check(self._running.store, self._roster)
-        store = self._store()
+        store = self._store(create=self._database == ":memory:")
         await store.open()
         try:
             return await check.check(store, self._roster)
@@ -181,7 +183,7 @@ class Runtime:
             )
         return self._running
 
-    def _store(self) -> Store:
+    def _store(self, *, create: bool) -> Store:
         if isinstance(self._database, str | os.PathLike):
-            return store_for(self._database, fsync=self._fsync, create=self._create)
+            return store_for(self._database, fsync=self._fsync, create=create)
         return self._database

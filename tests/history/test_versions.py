@@ -1,8 +1,10 @@
+import asyncio
+
 import msgspec
 import pytest
 
 from history.kit import errands, go, lose, make, sign
-from perdure import Agent, Call, Done, Runtime, tool
+from perdure import Agent, Call, Done, Runtime, StorageError, SyncRuntime, tool
 from support.runs import Tally, idle, result, runtime_of, waiting
 
 
@@ -205,3 +207,14 @@ async def test_a_rollback_past_a_migration_migrates_again(deploy):
         assert (await run.rollback()).agent_version == 1
         await run.resume()
         assert (await idle(run)).state == Second(11)
+
+
+async def test_check_on_a_database_that_is_not_there_creates_none(database, tmp_path):
+    agents = [errands(go)]
+    for _ in range(2):
+        with pytest.raises(StorageError, match=r"no database at|[Nn]o runtime has used"):
+            await Runtime(database, agents=agents).check()
+    with pytest.raises(StorageError):
+        await asyncio.to_thread(SyncRuntime(database, agents=agents).check)
+    assert list(tmp_path.iterdir()) == []
+    assert (await Runtime(":memory:", agents=agents).check()).ok
