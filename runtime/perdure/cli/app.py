@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Annotated, Any, ParamSpec
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from perdure import InvalidValue, Run, Runtime
 from perdure.cli import output
@@ -18,6 +18,10 @@ P = ParamSpec("P")
 Command = Callable[P, Coroutine[Any, Any, int | None]]
 
 GROUPS = ("Run", "Read", "Steer", "Keep")
+_NO_OPTION = re.compile(r"-[\d.]|-+\s")
+"""How a negative number starts, or text that begins with a dash."""
+_ONCE = {"--agent", "--version", "--parent", "--forked-from", "--input", "--arguments", "--state", "--result"}
+"""Filters and data. For a setting, such as --db or --limit, a later value overrides an earlier one."""
 
 
 class _Commands(TyperGroup):
@@ -29,6 +33,27 @@ class _Commands(TyperGroup):
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Left to itself, the parser takes -5 for an option, and keeps the last of an option's values."""
+        options = [each for each in self.params if isinstance(each, TyperOption) and not each.is_flag]
+        valued = {spelling: option.opts[0] for option in options for spelling in option.opts}
+        named, positional, values = list[str](), list[str](), dict[str, str]()
+        for word in (words := iter(args)):
+            if word == "--":
+                positional += words
+            elif word == "-" or not word.startswith("-") or _NO_OPTION.match(word):
+                positional.append(word)
+            else:
+                spelling, _, value = word.partition("=")
+                named.append(word)
+                if word in valued:
+                    if (following := next(words, None)) is None:
+                        return super().parse_args(ctx, named)  # It says that the value is missing.
+                    named.append(value := following)
+                if (option := valued.get(spelling)) in _ONCE and values.setdefault(option, value) != value:
+                    raise InvalidValue(f"{option} is given twice, and takes one value. Keep one.")
+        return super().parse_args(ctx, [*named, "--", *positional])
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [piece.replace("{", "").replace("}", "") for piece in super().collect_usage_pieces(ctx)]
 

@@ -1,6 +1,7 @@
 """From what was typed, or saved by any editor, to values."""
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -14,19 +15,26 @@ from perdure import InvalidValue
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
+class Unreadable(InvalidValue):
+    """A file that was named cannot be read."""
+
+
 def value(typed: str, what: str) -> Any:
     """JSON itself, `@file`, or `-` for standard input."""
-    if typed == "-":
-        return parsed(_decoded(sys.stdin.buffer.read(), "Standard input"), "Standard input")
-    if typed.startswith("@"):
-        return parsed(_read(typed[1:]), typed[1:])
+    if is_source(typed):
+        return parsed(*read(typed))
     try:
         return parsed(typed, what)
     except InvalidValue as error:
         if typed.lstrip().startswith(("{", "[", '"')):
             raise
-        as_text = shlex.quote(json.dumps(typed, ensure_ascii=False))
-        raise InvalidValue(f"{error} For text, write {as_text}; for a file, put @ before its name.") from None
+        advice = f"For text, write {as_text(typed)}; for a file, put @ before its name."
+        raise InvalidValue(f"{error} {advice}") from None
+
+
+def as_text(typed: str) -> str:
+    """How to write it at a shell so that it can only be taken for text."""
+    return shlex.quote(json.dumps(typed, ensure_ascii=False))
 
 
 def record(typed: str, what: str) -> dict[str, Any]:
@@ -36,24 +44,6 @@ def record(typed: str, what: str) -> dict[str, Any]:
     if not isinstance(found, dict):
         raise InvalidValue(f'{what} takes a JSON object, such as {{"name": "value"}}, not {found!r:.60}.')
     return found
-
-
-def answer(typed: str, schema: dict[str, Any], *, files: bool = True) -> Any:
-    """Where the question takes text, what was typed is that text, with no need for quotes."""
-    if files and (typed == "-" or typed.startswith("@")):
-        return value(typed, "The answer")
-    options = [schema, *schema.get("anyOf", ())]
-    words = [word for option in options for word in option.get("enum", ()) if isinstance(word, str)]
-    if typed in words or (schema.get("type") == "string" and not typed.startswith('"')):
-        return typed
-    if schema.get("type") == "boolean" and typed.lower() in ("y", "yes", "true", "n", "no", "false"):
-        return typed.lower() in ("y", "yes", "true")
-    try:
-        return parsed(typed, "The answer")
-    except InvalidValue:
-        if words or any(option.get("type") == "string" for option in options):
-            return typed
-        raise
 
 
 def parsed(document: str, what: str) -> Any:
@@ -99,14 +89,30 @@ def deadline(typed: str) -> datetime | timedelta:
 
 
 def tags(typed: list[str] | None) -> dict[str, str]:
-    return {name: tag for name, _, tag in (each.partition("=") for each in typed or ())}
+    found: dict[str, str] = {}
+    for each in typed or ():
+        name, _, tag = (part.strip() for part in each.partition("="))
+        if found.setdefault(name, tag) != tag:
+            raise InvalidValue(
+                f"--tag gives {name!r} both {found[name]!r} and {tag!r}, but a run's tag has one value."
+                " Keep one."
+            )
+    return found
 
 
-def _read(name: str) -> str:
+def is_source(typed: str) -> bool:
+    return typed == "-" or typed.startswith("@")
+
+
+def read(source: str) -> tuple[str, str]:
+    """The text of `@file`, or of standard input for `-`, and what to call it in an error."""
+    if source == "-":
+        return _decoded(sys.stdin.buffer.read(), "Standard input"), "Standard input"
+    name = source.removeprefix("@")
     try:
-        return _decoded(Path(name).expanduser().read_bytes(), name)
+        return _decoded(Path(os.path.expanduser(name)).read_bytes(), name), name
     except OSError as error:
-        raise InvalidValue(f"Cannot read the file {name!r}: {error.strerror}.") from None
+        raise Unreadable(f"Cannot read the file {name!r}: {error.strerror}.") from None
 
 
 def _decoded(content: bytes, what: str) -> str:

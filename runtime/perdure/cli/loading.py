@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+import importlib.util
 import inspect
 import os
+import re
 import sys
 import traceback
 from collections.abc import AsyncIterator, Iterable
@@ -73,6 +75,7 @@ def _members(module: ModuleType) -> dict[str, Agent[Any, Any]]:
 
 
 def _split(target: str) -> tuple[str, str]:
+    target = target.strip()
     module, colon, name = target.rpartition(":")
     return (module, name) if colon and name.isidentifier() else (target, "")
 
@@ -88,26 +91,61 @@ def _find(target: str) -> Any:
 
 def _module(where: str) -> ModuleType:
     """A module by its name, from the current folder too, or by its file."""
-    file = Path(where).resolve() if where.endswith(".py") else None
-    if file and not file.is_file():
-        raise InvalidValue(f"There is no file {where!r}.")
-    name = file.stem if file else where
-    if not file and not all(part.isidentifier() for part in name.split(".")):
-        raise InvalidValue(
-            f"Expected module:name or file.py:name, such as shop.agents:refund, not {where!r}."
-        )
-    for folder in [os.getcwd(), *([str(file.parent)] if file else [])]:
-        if folder not in sys.path:
-            sys.path.insert(0, folder)
+    _search(Path.cwd())
     try:
-        module = importlib.import_module(name)
+        if where.endswith(".py"):
+            return _from_file(where)
+        if not where.isidentifier() and os.path.isfile(f"{where}.py"):
+            return _from_file(f"{where}.py")
+        return _from_name(where)
+    except _Absent as absent:
+        raise InvalidValue(str(absent)) from None
     except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise InvalidValue(f"There is no module {name!r}, installed or in {os.getcwd()}.") from None
         raise InvalidValue(f"Importing {where} raised {_described(error)}") from None
-    if file and Path(getattr(module, "__file__", None) or "").resolve() != file:
-        raise InvalidValue(f"Another module is named {name!r} already. Rename {where}.")
+
+
+class _Absent(Exception):
+    """The target names no module. Any other exception comes from the module's own code."""
+
+
+def _from_name(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise _Absent(f"Expected module:name or file.py:name, such as shop.agents:refund, not {name!r}.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+    outer, _, last = name.rpartition(".")
+    hint = f" Did you mean {outer}:{last}?" if hasattr(sys.modules.get(outer), last) else ""
+    raise _Absent(f"There is no module {name!r}, installed or in {os.getcwd()}.{hint}")
+
+
+def _from_file(where: str) -> ModuleType:
+    """It gets the name that an `import` beside it would give it, so that it is not run twice."""
+    if not (file := Path(where).resolve()).is_file():
+        raise _Absent(f"There is no file {where!r}.")
+    _search(file.parent)
+    parts, root = [file.stem.replace(".", "_")], file.parent
+    if re.search(rb"^\s*from\s+\.", file.read_bytes(), re.MULTILINE):  # It needs its package.
+        while root != root.parent and (len(parts) == 1 or (root / "__init__.py").is_file()):
+            parts, root = [root.name, *parts], root.parent
+        _search(root)
+    name = ".".join(parts)
+    if "." in file.stem and name not in sys.modules:  # No import statement could find it.
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    module = importlib.import_module(name)
+    if Path(getattr(module, "__file__", None) or "").resolve() != file:
+        raise _Absent(f"Another module is named {name!r} already. Rename {where}.")
     return module
+
+
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
 
 
 def _described(error: BaseException) -> str:

@@ -7,7 +7,7 @@ import sys
 import threading
 
 from perdure import Conflict, HumanRequest, InvalidValue, RequestClosed, Run
-from perdure.cli import inputs, output, wording
+from perdure.cli import answers, inputs, output, wording
 
 LOOK_SECONDS = 0.25
 
@@ -72,9 +72,7 @@ async def _dialogue(keyboard: Keyboard, run: Run, request: HumanRequest, by: str
         try:
             if request.kind == "question":
                 if typed := await keyboard.ask("Answer (Ctrl-D for later): "):
-                    return await run.answer(
-                        request.id, inputs.answer(typed, request.schema, files=False), by=by
-                    )
+                    return await run.answer(request.id, answers.understood(typed, request.schema), by=by)
                 continue
             match (await keyboard.ask("Approve? [y]es, [n]o, [e]dit, [l]ater: ")).lower():
                 case "y" | "yes":

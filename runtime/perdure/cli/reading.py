@@ -2,12 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from perdure import Effect, InvalidValue, Status
-from perdure.cli import advice, inputs, narration, output, wording
+from perdure.cli import advice, filters, narration, output, wording
 from perdure.cli.app import Database, Json, RunId, client, command, opened
 from perdure.cli.output import Column
 
@@ -46,36 +46,40 @@ async def list_runs(
     json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    statuses = [each.strip() for listed in status or () for each in listed.split(",")]
+    statuses = [*filters.statuses(status), *([Status.NEEDS_ATTENTION, Status.FAILED] if stuck else [])]
     async with client(db) as runtime:
         served = {name for worker in await runtime.workers() for name in worker.agents}
-        page = await runtime.list(
-            status=[*statuses, Status.NEEDS_ATTENTION, Status.FAILED] if stuck else statuses,
-            agent=agent,
-            version=version,
-            parent=parent,
-            forked_from=forked_from,
-            tags=inputs.tags(tag),
-            limit=limit,
-            cursor=cursor,
-        )
+        wanted: dict[str, Any] = {
+            "status": statuses,
+            "agent": agent,
+            "version": version,
+            "parent": parent,
+            "forked_from": forked_from,
+            "tags": await filters.tags(runtime, tag),
+        }
+        page = await runtime.list(**wanted, limit=limit, cursor=cursor)
+        hints = [] if page.items or cursor else await filters.hints(runtime, wanted)
         # A run whose process has died is still `running`, and as stuck as any.
         others = await runtime.list(status=_AT_WORK, agent=agent, limit=1000) if stuck else page
     if json:
-        return output.data(page)
-    output.table(
-        _RUN_COLUMNS,
-        (
-            [r.id, r.agent, r.status, r.reason and r.reason.code, r.step, wording.when(r.updated_at)]
-            for r in page
-        ),
-        empty="No runs match.",
-    )
+        output.data(page)
+    else:
+        output.table(
+            _RUN_COLUMNS,
+            (
+                [r.id, r.agent, r.status, r.reason and r.reason.code, r.step, wording.when(r.updated_at)]
+                for r in page
+            ),
+            empty="No runs match.",
+        )
+    for hint in hints:
+        output.remark(hint, "dim")
+    if json:
+        return
     for name in sorted({run.agent for run in others if run.status in _AT_WORK} - served):
         output.remark(f"No worker for agent {name!r} is up, so its runs are standing still.", "yellow")
     if page.cursor:
         output.remark(f"There are more: add --cursor {page.cursor}", "dim")
-    return None
 
 
 @command("Read")

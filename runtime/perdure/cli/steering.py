@@ -9,7 +9,7 @@ import msgspec
 import typer
 
 from perdure import Budget, Conflict, Effect, InvalidValue, NotFound, Run, Runtime, Status
-from perdure.cli import advice, inputs, output, wording
+from perdure.cli import advice, answers, inputs, output, wording
 from perdure.cli.app import Database, Json, RunId, client, command, opened
 from perdure.cli.exits import Code
 from perdure.cli.output import Column
@@ -129,8 +129,8 @@ async def answer(
     async with _steering(db, run_id, "Answered.") as run:
         schemas = [request.schema for request in await run.pending() if request.id == request_id]
         # With no open question to go by, take anything, so that the refusal is about the request.
-        schema = schemas[0] if schemas else {"anyOf": [{"type": "string"}]}
-        await run.answer(request_id, inputs.answer(value, schema), by=person(by))
+        schema = schemas[0] if schemas else {"type": "string"}
+        await run.answer(request_id, answers.given(value, schema), by=person(by))
 
 
 @command("Steer")
