@@ -112,10 +112,14 @@ class Run(Generic[Result]):
         *,
         result: Any = steering.NO_RESULT,
         applied: bool | None = None,
+        attempt: int | None = None,
         by: str | None = None,
     ) -> None:
-        """Settle an unknown outcome: give its `result`, or `applied=False` to have it run again."""
-        await steering.resolve(self._engine, self.id, effect_id, result, applied, by)
+        """Settle an unknown outcome: give its `result`, or `applied=False` to have it run again.
+
+        `attempt` is the attempt that you looked into. If a later one has been made, this raises `Conflict`.
+        """
+        await steering.resolve(self._engine, self.id, effect_id, result, applied, attempt, by)
 
     async def redrive(self, *, accept_divergence: bool = False, by: str | None = None) -> None:
         """Continue a failed or parked run from its step. What succeeded does not run again."""

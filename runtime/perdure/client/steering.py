@@ -60,8 +60,18 @@ async def interrupt(engine: Engine, run_id: str, payload: object, by: str | None
 
 
 async def resolve(
-    engine: Engine, run_id: str, effect_id: str, result: Any, applied: bool | None, by: str | None
+    engine: Engine,
+    run_id: str,
+    effect_id: str,
+    result: Any,
+    applied: bool | None,
+    attempt: int | None,
+    by: str | None,
 ) -> None:
+    if attempt is not None and (type(attempt) is not int or not 0 < attempt < 2**31):
+        raise InvalidValue(
+            f"attempt= takes the effect's `attempts` as you saw it, 1 or more, not {attempt!r}."
+        )
     if (result is NO_RESULT and applied is None) or (result is not NO_RESULT and applied is False):
         raise InvalidValue(
             "Give resolve() either result=... if the call happened, or applied=False if it did not."
@@ -77,7 +87,9 @@ async def resolve(
             tools[0].result.decode(data, "result")
         stored = blobs.pack(data, large)
     try:
-        await inbox.post(engine, run_id, m.Resolve(effect_id, stored, by=remark(by)), large)
+        await inbox.post(
+            engine, run_id, m.Resolve(effect_id, stored, attempt or op.attempts, by=remark(by)), large
+        )
     except NotFound:
         raise Conflict(f"Effect {effect_id!r} is settled. Only an unknown outcome can be resolved.") from None
 

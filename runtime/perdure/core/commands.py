@@ -137,6 +137,11 @@ def _resolve(run: RunState, command: m.Resolve) -> Outputs:
     op = run.journal.get(command.effect)
     if op is None or op.intent.kind != "effect":
         raise NotFound(f"Run {run.id!r} has no effect {command.effect!r}. See effects() for its ids.")
+    if command.attempt not in (None, op.attempts):
+        raise Conflict(
+            f"Effect {op.id!r} is at attempt {op.attempts}, and this verdict is about attempt"
+            f" {command.attempt}. Find out what became of attempt {op.attempts}."
+        )
     unusable = op.status == "succeeded" and op.id in run.escaped and bool(command.result)
     if not (op.status == "unknown" or op.stuck or unusable):
         raise Conflict(f"Effect {op.id!r} is {op.status}. Only an unknown outcome can be resolved.")

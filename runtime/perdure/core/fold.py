@@ -124,7 +124,9 @@ def _redriven(run: RunState, event: e.RunRedriven, at: float) -> None:
     if event.accept_divergence:
         run.waived = list(run.journal)
         run.inherited = [
-            msgspec.structs.replace(write, strict=False) for write in run.inherited if not write.partial
+            msgspec.structs.replace(write, strict=False, accepted=True)
+            for write in run.inherited
+            if not write.partial
         ]
         if run.origin:
             run.origin.accepted = True

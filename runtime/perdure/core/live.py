@@ -75,6 +75,8 @@ class Entry(Struct, gc=False):
     """The possibly applied writes that it has yet to ask for again."""
     in_step: bool = False
     """Whether the step, or `on_interrupt` in its place, has been reached."""
+    saw_news: bool = False
+    """Whether it has run `on_resume` or made a fresh read, and so may rightly take another path."""
     ending: Moved | Raised | Misfit | None = None
     quiet: bool = False
     """Whether it has stayed blocked for as long as the actor had patience."""

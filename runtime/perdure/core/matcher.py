@@ -71,7 +71,11 @@ def obstacle(run: RunState, entry: Entry, intent: Intent) -> str | None:
 
 def divergence(run: RunState, entry: Entry) -> Reason | None:
     """Why the step, having returned or stalled, has left the path that it took before."""
-    problem = f"{_unclaimed(run, entry)}." if entry.owed and entry.in_step else None
+    problem = None
+    if entry.in_step and entry.owed:
+        problem = f"{_unclaimed(run, entry)}."
+    elif entry.in_step and (forgotten := _forgotten_approval(run, entry)):
+        problem = f"{forgotten.intent} was approved, and the step no longer asks for it."
     for ask in entry.asks.values():
         op = run.journal.get(ask.intent.id)
         if (op is None or op.status == "pending") and (why := obstacle(run, entry, ask.intent)):
@@ -79,8 +83,28 @@ def divergence(run: RunState, entry: Entry) -> Reason | None:
             break
     if problem is None:
         return None
-    advice = "No new write has gone out. To go on regardless, use redrive(accept_divergence=True)."
+    advice = (
+        "No new write has gone out. To go on regardless, and send whatever it now asks for besides the"
+        " earlier writes, use redrive(accept_divergence=True)."
+    )
     return Reason("diverged", f"Step {run.step!r} has diverged. {problem} {advice}")
+
+
+def _forgotten_approval(run: RunState, entry: Entry) -> Operation | None:
+    """An approved call that the step has left out for no visible reason, as after a change of its code.
+
+    It has a reason if it has looked at the world again, or has asked for another call of that tool instead.
+    """
+    for op in run.unfinished():
+        if not op.request or op.undecided or op.status != "pending" or op.id in entry.claimed:
+            continue
+        if op.id in run.dropped or op.id in run.waived or op.intent.scope != "step":
+            continue
+        new = (other for other in run.journal.values() if other.opened > entry.since)
+        replaced = any(other.intent.name == op.intent.name for other in new)
+        if not (replaced or entry.saw_news):
+            return op
+    return None
 
 
 def _unclaimed(run: RunState, entry: Entry) -> str:

@@ -51,6 +51,8 @@ class Resolve(_Command):
 
     effect: str
     result: Raw = ABSENT
+    attempt: int | None = None
+    """The attempt that the verdict is about."""
 
 
 class Decide(_Command):

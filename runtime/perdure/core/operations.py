@@ -169,6 +169,8 @@ class Inherited(Struct, frozen=True, omit_defaults=True):
     """If set, only a call with this key reuses it. After an interrupt, another key means another call."""
     partial: bool = False
     """Children that did not all complete. They have no result to reuse, and may have written."""
+    accepted: bool = False
+    """Whether a person has allowed other writes in its place."""
 
     @classmethod
     def of(
@@ -186,4 +188,8 @@ class Inherited(Struct, frozen=True, omit_defaults=True):
         return self.digest == intent.digest and self.key in (None, intent.key) and not self.partial
 
     def forbids(self, intent: Intent) -> bool:
+        if self.key is not None and self.key == intent.key and not self.accepted:
+            return (
+                True  # The same call by its key, with other arguments: neither reusing nor sending is safe.
+            )
         return self.strict or (self.partial and self.digest == intent.digest)

@@ -31,7 +31,7 @@ def conclude(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
             yield e.ActorCrashed(ending.error, ending.escaped)
     elif type(ending) is Moved:
         completed = isinstance(ending.checkpoint, e.StepCompleted)
-        why = (entry.owed and matcher.divergence(run, entry)) or None
+        why = matcher.divergence(run, entry) if entry.owed or run.open else None
         if why := why or (budget.refusal(run, live, ONE_STEP, None) if completed else None):
             yield e.RunParked(why)
         if why or (run.open and any(op.status == "unknown" for op in run.unfinished())):

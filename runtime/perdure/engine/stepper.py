@@ -40,6 +40,7 @@ class Stepper:
         if port is not self._port:
             return ()
         entry = port.entry
+        entry.saw_news |= port.ran_on_resume
         if type(content) is Moved or type(content) is Raised or type(content) is Misfit:
             entry.ending = content
             entry.in_step |= port.scope in REPEATED
@@ -47,6 +48,7 @@ class Stepper:
             id_ = content.intent.id
             entry.asks[id_] = content
             entry.in_step |= content.intent.scope in REPEATED
+            entry.saw_news |= content.fresh != "no"
             entry.claimed.add(id_)
             entry.owed.discard(id_)
             if equipment := port.tools.pop(id_, None):

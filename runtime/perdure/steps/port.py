@@ -54,6 +54,7 @@ class Port:
         self.entry = entry
         self.visit = tenancy.run.visit
         self.scope: Scope = "step"
+        self.ran_on_resume = False
         self.closed = False
         self.busy = 0
         self.activity = 0

@@ -109,7 +109,7 @@ async def _visit(port: Port, draft: Draft) -> tuple[Moved, Draft]:
         move = step if move is None else move
     elif run.resuming and (hook := code.hooks.get("on_resume")):
         moved = Moved(e.StepAbandoned(step, cause="replan"))
-        port.scope = "on_resume"
+        port.scope, port.ran_on_resume = "on_resume", True
         move = await hook(ctx)
     if move is None:
         moved = Moved(e.StepCompleted(step))
