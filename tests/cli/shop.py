@@ -26,7 +26,7 @@ async def price_of(order_id: str) -> int:
 @tool(approval=lambda order_id, cents, trouble: cents > 5000)
 async def pay_back(call: Call, order_id: str, cents: int, trouble: str) -> str:
     receipt = world.apply(f"pay {order_id} {cents}", call.idempotency_key)
-    if trouble == "drop" and call.attempt == 1:
+    if (trouble == "drop" and call.attempt == 1) or trouble == "always drop":
         raise ConnectionResetError("the bank hung up")
     if trouble == "die" and call.attempt == 1:
         die()

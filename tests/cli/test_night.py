@@ -37,6 +37,19 @@ def test_a_write_that_did_not_happen_runs_again_with_its_key(perdure, worker):
     assert first == second
 
 
+def test_a_command_from_before_a_later_attempt_is_refused(anywhere, worker):
+    told = anywhere.refund("r", trouble="always drop", code=6).commands
+    assert told == anywhere("explain r").commands
+    happened, did_not = told
+    app = worker()
+    anywhere(did_not)
+    app.get("r").wait_idle()
+    for stale in (did_not, happened.replace("JSON", "'\"found\"'")):
+        assert "is at attempt 2" in anywhere(stale, code=4).err
+    assert world.counts()["pay o-1 300"] == 2
+    assert ["--attempt 2" in line for line in anywhere("explain r").commands] == [True, True]
+
+
 def test_a_result_of_the_wrong_type_can_be_put_right(perdure, worker):
     perdure.refund("r", trouble="drop", code=6)
     worker()

@@ -177,6 +177,27 @@ async def test_a_childs_button_sets_the_budget_that_ran_out(page, address, runti
     assert (await root.result(20), await root.budget()) == ("done", Budget(tool_calls=1))
 
 
+async def test_of_two_people_who_say_that_it_did_not_happen_the_second_sends_nothing(
+    page, context, address, runtime, shop
+):
+    shop.trouble.add("bank 1")
+    run = await start_refund(runtime, "1", cents=1)
+    async with await context.new_page() as second:
+        for each, where in ((page, "inbox"), (second, "run?id=refund-1")):
+            await each.goto(f"{address}/ops/#/{where}")
+            await press(each.get_by_role("article"), "It did not happen")
+        shop.trouble.add("bank 1")
+        await confirm(page, "Resolve")
+        await expect(second.locator("article")).to_contain_text("attempt 2")
+
+        dialog = second.get_by_role("dialog")
+        await expect(dialog).to_contain_text("This is about attempt 1")
+        await press(dialog, "Resolve")
+        await expect(dialog.get_by_role("alert")).to_contain_text("is at attempt 2")
+    await expect(page.get_by_role("article")).not_to_contain_text("resolve(")
+    assert ((await run.wait_idle()).reason.code, len(shop.paid)) == ("unknown_outcome", 2)
+
+
 async def test_cancelling_warns_of_an_unknown_outcome(page, address, runtime, shop):
     shop.trouble.add("bank 1")
     await start_refund(runtime, "1", cents=1)

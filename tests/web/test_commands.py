@@ -71,6 +71,20 @@ async def test_an_unknown_outcome_is_resolved(api, runtime, shop, fields, result
     assert list((await names(run)).values()) == ["ann"]
 
 
+async def test_a_verdict_on_an_earlier_attempt_is_refused(api, runtime, shop):
+    shop.trouble.add("bank 1")
+    run = await start_refund(runtime, "1", cents=1)
+    effect_id = (await run.effects())[-1].id
+    shop.trouble.add("bank 1")
+    await give(api, "resolve", run, effect_id=effect_id, applied=False, attempt=1)
+    await run.wait_idle()
+
+    await give(api, "resolve", run, 409, effect_id=effect_id, applied=False, attempt=1)
+    await give(api, "resolve", run, 400, effect_id=effect_id, applied=False, attempt=0)
+    await give(api, "resolve", run, effect_id=effect_id, result="found", attempt=2)
+    assert (await run.result(), len(shop.paid)) == ("found", 2)
+
+
 async def test_redrive_cancel_budget_and_fork_are_recorded(api, runtime, shop):
     shop.trouble.add("fail")
     failed, waiting = await start_job(runtime, "fail"), await start_job(runtime, "receive")

@@ -38,7 +38,11 @@ async def remedies(db: str, runtime: Runtime, run: Run, explanation: Explanation
     match action.code:
         case "resolve":
             verdicts = ["--result JSON", *(["--not-applied"] if reason != "invalid_value" else [])]
-            return [spelled(db, "resolve", run.id, action.target or "", options=each) for each in verdicts]
+            shown = [*explanation.uncertain_effects, *explanation.confirmed_effects]
+            target = action.target or ""
+            # A read whose result is of no use is in neither list, and repeating one does no harm.
+            attempt = "".join(f"--attempt {e.attempts} " for e in shown if e.id == target and e.attempts)
+            return [spelled(db, "resolve", run.id, target, options=attempt + each) for each in verdicts]
         case "wait" if reason == "child":
             held = [Status.NEEDS_ATTENTION, Status.PAUSED]
             children = await runtime.list(parent=run.id, status=held, limit=MOST_CHILDREN)

@@ -160,6 +160,10 @@ async def resolve(
     not_applied: Annotated[
         bool, typer.Option("--not-applied", help="It did not happen: run it again, with the same key.")
     ] = False,
+    attempt: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The attempt that you looked into. A later one is an error."),
+    ] = None,
     by: By = None,
     db: Database = "",
 ) -> None:
@@ -173,7 +177,7 @@ async def resolve(
             raise NotFound(f"Run {run_id!r} has no effect {effect_id!r}. See `perdure effects` for its ids.")
         if len(found) > 1:
             raise InvalidValue(f"{len(found)} effects start with {effect_id!r}. Give more of the id.")
-        await run.resolve(found[0], by=person(by), **verdict)
+        await run.resolve(found[0], attempt=attempt, by=person(by), **verdict)
 
 
 @command("Steer")

@@ -8,7 +8,7 @@ from perdure import Explanation, HumanRequest, PerdureError, Usage
 from perdure.cli.output import as_json, count, on_terminal
 
 _SPELLINGS = {
-    r"resolve\('\w+', result=\.\.\.\) or resolve\('\w+', applied=False\)": "use `perdure resolve`",
+    r"resolve\([^()]+, result=\.\.\.\) or resolve\([^()]+, applied=False\)": "use `perdure resolve`",
     r"\b(pending|effects|checkpoints|approve|deny|revoke|answer)\(\)": r"`perdure \1`",
     r"\bset_budget\(\)": "`perdure budget`",
     r"\bredrive\(accept_divergence=True\)": "`perdure redrive --accept-divergence`",
@@ -17,6 +17,7 @@ _SPELLINGS = {
 }
 _SUBJECTS = {
     r"^cursor= ": "--cursor ",
+    r"^attempt= ": "--attempt ",
     r"^after= ": "--after ",
     r"^version= ": "--version ",
     r"^arguments ": "--arguments ",

@@ -16,7 +16,7 @@ from perdure.core.status import held
 from perdure.core.waits import Outputs
 
 MAX_FAILED_CHECKS = 3
-RESOLVE = "Find out whether it happened, then resolve({!r}, result=...) or resolve({!r}, applied=False)."
+RESOLVE = "Find out whether it happened, then resolve({0}, result=...) or resolve({0}, applied=False)."
 
 
 def wanted(run: RunState, live: Live, op: Operation) -> bool:
@@ -130,6 +130,6 @@ def equipped(run: RunState, report: Equipped) -> Outputs:
 
 
 def unsettled(op: Operation, code: str, why: str) -> Reason:
-    advice = RESOLVE.format(op.id, op.id)
+    advice = RESOLVE.format(f"{op.id!r}, attempt={op.attempts}")
     cause = f" ({op.error.type}{op.error.message and ': '}{op.error.message[:200]})" if op.error else ""
     return Reason(code, f"The outcome of {op.intent} is unknown{cause}, and {why}. {advice}")

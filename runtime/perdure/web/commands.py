@@ -54,10 +54,11 @@ class Resolve(Command):
     effect_id: str
     result: Any = UNSET
     applied: bool | None = None
+    attempt: int | None = None
 
     async def give(self, run: Run[Any], by: str) -> None:
         result = {} if self.result is UNSET else {"result": self.result}
-        await run.resolve(self.effect_id, **result, applied=self.applied, by=by)
+        await run.resolve(self.effect_id, **result, applied=self.applied, attempt=self.attempt, by=by)
 
 
 class Send(Command):

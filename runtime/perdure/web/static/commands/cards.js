@@ -54,7 +54,7 @@ export function doubtCard(runId, effect, why) {
     kind: "Unknown outcome",
     title: ["Did ", code(effect.tool), " happen?"],
     runId: why && runId,
-    since: effect.started_at && ["sent ", when(effect.started_at)],
+    since: effect.started_at && [`attempt ${effect.attempts}, sent `, when(effect.started_at)],
     content: [why && h("p", {}, why), h("div", { class: "halves" }, record(effect.arguments), pairs(about))],
     buttons: resolveButtons(runId, effect),
   });

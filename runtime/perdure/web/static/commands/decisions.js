@@ -3,11 +3,15 @@
 import { h } from "../kit/dom.js";
 import { field, fields } from "../kit/fields.js";
 import { record } from "../kit/values.js";
-import { code } from "../kit/widgets.js";
+import { code, when } from "../kit/widgets.js";
 import { give } from "./give.js";
 
 const noteField = (hint) => field("Note", { type: "string" }, { hint });
 const about = (runId, ...words) => h("p", { class: "quiet" }, "Run ", code(runId), ". ", words);
+
+/** A verdict is about the attempt that the person saw. The server refuses it if a later one has been made. */
+const attemptOf = (effect) => ({ effect_id: effect.id, attempt: effect.attempts });
+const sent = (effect) => h("p", {}, `This is about attempt ${effect.attempts}, sent `, when(effect.started_at), ".");
 
 export function approve(request, { edit = false } = {}) {
   const edits = edit ? fields(request.schema, request.arguments) : null;
@@ -65,9 +69,14 @@ export function resolveApplied(runId, effect) {
   const result = field("Result", {}, { required: true, hint });
   give("resolve", runId, {
     title: `${effect.tool} happened`,
-    content: [about(runId, "It takes this result, and does not call again."), record(effect.arguments), result.node],
+    content: [
+      about(runId, "It takes this result, and does not call again."),
+      sent(effect),
+      record(effect.arguments),
+      result.node,
+    ],
     verb: "Resolve",
-    body: () => ({ effect_id: effect.id, result: result.read() }),
+    body: () => ({ ...attemptOf(effect), result: result.read() }),
     done: `Resolved ${effect.tool}.`,
   });
 }
@@ -77,12 +86,13 @@ export function resolveUnapplied(runId, effect) {
     title: `${effect.tool} did not happen`,
     content: [
       about(runId, "Unless it has ended, it calls again with the same key."),
+      sent(effect),
       record(effect.arguments),
       h("p", { class: "callout warn" }, "Check at the destination first. If it did happen, it will happen twice."),
     ],
     verb: "Resolve",
     danger: true,
-    body: () => ({ effect_id: effect.id, applied: false }),
+    body: () => ({ ...attemptOf(effect), applied: false }),
     done: `Resolved ${effect.tool}.`,
   });
 }

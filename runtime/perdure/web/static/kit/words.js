@@ -27,7 +27,7 @@ export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].spli
 export const label = (word) => STATUSES[word] ?? word[0].toUpperCase() + word.slice(1).replaceAll("_", " ");
 
 const CALLS = [
-  [/, then resolve\('\w+', result=[^{}]*$/, ", then resolve it."],
+  [/, then resolve\('\w+', (attempt=\d+, )?result=[^{}]*$/, ", then resolve it."],
   [/ Change it with set_budget\(\)\.$/, ""],
   [/use redrive\(accept_divergence=True\)\.$/, "redrive it and accept the divergence."],
 ];
