@@ -1,12 +1,14 @@
 """Past a stated limit there is a clear refusal, and the run is unharmed. Just below it, all is well."""
 
 import asyncio
+import sys
 
 import pytest
 
 from perdure import Conflict, InvalidValue, RunFailed, bounds
 from perdure.core import commands, decide
 from perdure.steps import port
+from support.programs import output_of, run_python
 from support.runs import Box, Latch, result_of, running, seen
 
 
@@ -36,6 +38,65 @@ async def test_a_state_a_signal_and_a_result_may_be_only_so_large():
             await run.send("value", huge)
         await run.send("value", huge[:5_000_000])
         assert await run.result() == huge[:5_000_000]
+
+
+CAPPED = """
+import asyncio, resource
+from dataclasses import dataclass
+import pydantic
+from perdure import Agent, Done, InvalidValue, Runtime, tool
+
+PAGES = ["x" * 2**20] * 4000  # 1 MB in memory, and 4 GB as JSON.
+
+class Book(pydantic.BaseModel):
+    pages: list[str] = []
+
+@dataclass
+class Shelf:
+    pages: list[str]
+
+@tool
+async def bind(book: Book | str) -> list[str]:
+    return PAGES
+
+async def refused(work):
+    try:
+        await work
+    except InvalidValue as error:
+        print(error)
+
+agent = Agent("binder", Shelf)
+
+@agent.step
+async def go(ctx):
+    await refused(ctx.call(bind, Book(pages=PAGES)))
+    await refused(ctx.call(bind, "small"))
+    await ctx.ask("Well?", list[str])
+    return Done(PAGES)
+
+async def main():
+    async with Runtime(":memory:", agents=[agent]) as runtime:
+        resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
+        await refused(runtime.start(agent, Shelf(PAGES)))
+        await refused(runtime.start(agent, {"pages": PAGES}))
+        run = await runtime.start(agent, Shelf([]))
+        await run.wait_idle()
+        [request] = await run.pending()
+        await refused(run.send("book", Book(pages=PAGES)))
+        await refused(run.answer(request.id, PAGES))
+        await run.answer(request.id, [])
+        print((await run.wait_idle()).reason.message)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces RLIMIT_AS")
+def test_a_value_that_would_not_fit_in_memory_is_refused_by_every_way_in():
+    refusals = output_of(run_python("-c", CAPPED, env={"MALLOC_ARENA_MAX": "2"})).splitlines()
+    assert ["the limit is 67,108,864" in line for line in refusals] == [
+        True
+    ] * 9  # The step is entered twice.
 
 
 @pytest.mark.parametrize("depth", [bounds.MAX_NESTING + 1, 100_000])

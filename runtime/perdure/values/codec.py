@@ -8,10 +8,11 @@ import msgspec
 from perdure.bounds import MAX_NESTING, MAX_VALUE_BYTES
 from perdure.errors import InvalidValue
 from perdure.values import exactness, models
+from perdure.values.bounded import TooLarge, Writer
 
 T = TypeVar("T")
 
-_encode = msgspec.json.Encoder(enc_hook=models.encode).encode
+_encode = Writer(models.encode).write
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -21,13 +22,13 @@ class Codec(Generic[T]):
 
     def __init__(self, type_: Any) -> None:
         self.type = type_
-        self._encode: Any = _encode
+        self._encode: Any = Writer(models.encode).write
         try:
             self._decode: Any = msgspec.json.Decoder(type_, dec_hook=models.decode).decode
         except TypeError as error:
             if not (adapter := models.adapter(type_)):
                 raise TypeError(f"Values of type {type_!r} cannot be stored: {error}") from None
-            self._encode = functools.partial(adapter.dump_json, **models.DUMP)
+            self._encode = lambda value: adapter.dump_json(models.measured(value), **models.DUMP)
             self._decode = adapter.validate_json
 
     def exact(self, value: object, what: str) -> tuple[bytes, T]:
@@ -81,15 +82,16 @@ def _encoded(encode: Any, value: object, what: str) -> bytes:
         data: bytes = encode(value)
     except RecursionError:
         raise InvalidValue(f"{what} contains itself, or nests over {MAX_NESTING} levels deep.") from None
+    except TooLarge:
+        raise InvalidValue(
+            f"{what} takes too many bytes as JSON; the limit is {MAX_VALUE_BYTES:,}. Keep it as an artifact."
+        ) from None
+    except MemoryError:
+        raise InvalidValue(f"{what} is too large for the memory that is left. Store less of it.") from None
     except (TypeError, ValueError, OverflowError, AttributeError, msgspec.EncodeError) as error:
         raise InvalidValue(exactness.flaw(value, what) or f"{what} cannot be stored: {error}") from None
-    if len(data) > 2 * MAX_NESTING:
-        if len(data) > MAX_VALUE_BYTES:
-            raise InvalidValue(
-                f"{what} takes {len(data):,} bytes; the limit is {MAX_VALUE_BYTES:,}. Keep it as an artifact."
-            )
-        if _too_deep(data):
-            raise InvalidValue(f"{what} nests over {MAX_NESTING} levels deep. Flatten it.")
+    if len(data) > 2 * MAX_NESTING and _too_deep(data):
+        raise InvalidValue(f"{what} nests over {MAX_NESTING} levels deep. Flatten it.")
     return data
 
 

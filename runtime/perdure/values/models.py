@@ -1,10 +1,14 @@
 """pydantic models as values. pydantic is used only if the application has imported it."""
 
+import contextlib
 import sys
 import typing
+from collections import deque
 from typing import Any
 
 import msgspec
+
+from perdure.values.bounded import Writer
 
 DUMP: dict[str, Any] = {"by_alias": True, "round_trip": True, "warnings": False}
 
@@ -28,7 +32,23 @@ def adapter(type_: Any) -> Any:
 
 
 def encode(value: object) -> msgspec.Raw:
-    return msgspec.Raw(_model(value).model_dump_json(**DUMP))
+    return msgspec.Raw(measured(_model(value)).model_dump_json(**DUMP))
+
+
+def measured(value: Any) -> Any:
+    """`value`, or TooLarge if its contents are. pydantic cannot be told to stop at a size."""
+    with contextlib.suppress(TypeError, ValueError):  # Those are for pydantic to judge.
+        _contents.write(value)
+    return value
+
+
+def _content(value: Any) -> object:
+    if is_model(value):
+        return value.__dict__, value.__pydantic_extra__
+    return list(value) if isinstance(value, deque) else None
+
+
+_contents = Writer(_content)
 
 
 def dump(value: object) -> Any:
