@@ -265,6 +265,5 @@ async def test_the_two_stores_have_the_same_tables(store, tmp_path):
             " WHERE table_schema = current_schema AND is_generated = 'NEVER'"
         )
         await db.close()
-    theirs.add(("message_ids", "digest"))  # Until SQLite has format 2.
     assert {(table, column) for table, column in ours if table not in ("workers", "perdure_format")} == theirs
     assert {table for table, _ in theirs} == set(TABLES)
