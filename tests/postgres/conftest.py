@@ -1,6 +1,6 @@
 import pytest
 
-from support.postgres import fresh_database
+from support.postgres import Cluster, fresh_database
 
 
 @pytest.fixture
@@ -13,3 +13,10 @@ def url():
 def database(url):
     """Here, only PostgreSQL."""
     return url
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A server whose processes these tests may stop, for as long as they leave it running."""
+    with Cluster() as cluster:
+        yield cluster

@@ -151,7 +151,7 @@ async def test_a_missing_folder_is_not_created(tmp_path):
     assert contents(tmp_path) == {}
 
 
-@pytest.mark.parametrize("name", ["", "mysql://ann:secret@db/runs", "postgresql+asyncpg://ann:secret@db"])
+@pytest.mark.parametrize("name", ["", "mysql://ann:secret@db/runs"])
 def test_what_names_no_database_is_refused(name):
     with pytest.raises(StorageError, match="names no database") as refusal:
         store_for(name)

@@ -10,6 +10,7 @@ from perdure.cli.app import Agents, Database, Json, client, command, required
 from perdure.cli.exits import Code
 from perdure.cli.output import Column, count
 from perdure_storage import transfer
+from perdure_storage.postgres.address import is_address
 
 
 def _age(help: str) -> object:
@@ -78,7 +79,7 @@ async def backup(
     json: Json = False,
 ) -> None:
     """Copy a SQLite database to a new file, while runs go on."""
-    if "://" in to:
+    if "://" in to or is_address(to):
         raise InvalidValue("A backup goes to a file. To move to PostgreSQL, use `perdure copy`.")
     async with client(db) as runtime:
         made = await runtime.backup(to)

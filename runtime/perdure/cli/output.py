@@ -30,7 +30,7 @@ _COLOURS = {
     "dim": ("cancelled", "compensated"),
 }
 _STYLES = {word: style for style, words in _COLOURS.items() for word in words}
-_PASSWORD = re.compile(r"(/[^:/\s]*:)\S*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
+_PASSWORD = re.compile(r"(/[^:/\s]*:)\S*(?=@)|(password\s*=\s*)(?:'(?:\\.|[^\\'])*'|[^&\s]*)", re.IGNORECASE)
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
 
 Piece = tuple[str, str]

@@ -26,6 +26,7 @@ from perdure.cli.app import Agents, Database, app, client, command, required
 from perdure.cli.attending import Attendant
 from perdure.cli.exits import code_of
 from perdure_storage.connect import shown
+from perdure_storage.postgres.address import is_address
 
 Deps = Annotated[
     str | None,
@@ -92,7 +93,7 @@ async def run_agent(
                 raise
             raise absence or InvalidValue(f"The run needs --input, since its {error}") from None
     progress = None if quiet else narration.Progress()
-    new = db != ":memory:" and "://" not in db and not os.path.exists(os.path.expanduser(db))
+    new = db != ":memory:" and not is_address(db) and not os.path.exists(os.path.expanduser(db))
     try:
         with hosting.logged(logging.ERROR):
             async with hosting.hosted(
