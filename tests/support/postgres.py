@@ -83,8 +83,7 @@ class Cluster:
         self._programs = Path(next(filter(None, found))).resolve().parent
         self._user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
         self._password = password
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = _free_port()
         self.url = f"postgresql://perdure{f':{password}' if password else ''}@127.0.0.1:{self.port}/postgres"
 
     def __enter__(self):
@@ -114,3 +113,29 @@ class Cluster:
     def _run(self, program, *arguments):
         command = [self._programs / program, "--pgdata=data", *arguments]
         subprocess.run(command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
+
+
+@contextlib.contextmanager
+def pooler(cluster, **settings):
+    """The URL of a PgBouncer in front of `cluster`, with these settings."""
+    if not (program := shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")):
+        pytest.skip("needs pgbouncer on this machine")
+    port = _free_port()
+    settings |= {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", "auth_type": "any"}
+    settings |= {"log_connections": 0, "log_disconnections": 0}
+    with tempfile.NamedTemporaryFile("w", suffix=".ini") as file:
+        print(f"[databases]\npostgres = host=127.0.0.1 port={cluster.port} user=perdure", file=file)
+        print("[pgbouncer]", *(f"{k} = {v}" for k, v in settings.items()), sep="\n", file=file, flush=True)
+        os.chmod(file.name, 0o644)
+        user = "postgres" if os.geteuid() == 0 else None
+        with subprocess.Popen([program, file.name], user=user, stderr=subprocess.PIPE, text=True) as child:
+            try:
+                assert any("process up" in line for line in child.stderr)
+                yield f"postgresql://perdure@127.0.0.1:{port}/postgres"
+            finally:
+                child.kill()
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]

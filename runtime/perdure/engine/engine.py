@@ -5,10 +5,12 @@ be left from another task, and nothing that happens to a run can cancel the host
 """
 
 import asyncio
+import contextlib
 import contextvars
+import logging
 import threading
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from typing import Any, TypeVar
 
 import anyio
@@ -33,6 +35,8 @@ from perdure_storage.records import Commit, NewRun, Stored
 from perdure_storage.store import Store
 
 T = TypeVar("T")
+
+_log = logging.getLogger("perdure.storage")
 
 _DEFAULT_RESTART = Restart()
 HALT_SECONDS = 5.0
@@ -88,10 +92,12 @@ class Engine:
             if self.roster.newest:
                 await self.store.reap()
                 await self.store.wake(self.roster.wants, Status.NEEDS_ATTENTION, CODE_REASONS)
-            async with self.supervisor:
+            async with _until_given_up() as deadline, self.supervisor:
                 async with self.lookout:
                     opened.set_result(None)
                     grace_seconds = await self._closing
+                    # A claim under way, callers' writes and halted calls may each need that long.
+                    deadline.reschedule(self.loop.time() + grace_seconds + 3 * HALT_SECONDS)
                     for actor in self.actors.values():
                         actor.stop()
                 await self._stop(grace_seconds)
@@ -200,6 +206,18 @@ class Engine:
         if limit not in self._gates:
             self._gates[limit] = Gate(limit, self.clock)
         return self._gates[limit]
+
+
+@contextlib.asynccontextmanager
+async def _until_given_up() -> AsyncIterator[asyncio.Timeout]:
+    """A deadline for shutdown. Past it we stop as a process dies, which loses nothing that is committed."""
+    try:
+        async with asyncio.timeout(None) as deadline:
+            yield deadline
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        _log.warning("The database does not answer. Closing without it; active runs will be recovered.")
 
 
 def _outlast(writes: list[threading.Event]) -> None:

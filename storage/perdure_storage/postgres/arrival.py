@@ -26,7 +26,8 @@ class Arrival:
     async def opening(cls, address: Address) -> AsyncIterator[Self]:
         async with Connection.opening(address) as db:
             await formats.declare(db)
-            yield cls(db)
+            with db.unhurried():
+                yield cls(db)
             await db.close()
 
     async def receive(self, source: str, move_id: str, tables: AsyncIterator[Table]) -> None:

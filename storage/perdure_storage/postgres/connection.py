@@ -1,16 +1,19 @@
 """One PostgreSQL session, as the shared verbs see it."""
 
+import asyncio
 import contextlib
 import functools
 import itertools
 import re
+import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import asyncpg
 
+from perdure_storage.descriptors import require_descriptor
 from perdure_storage.errors import StorageError
-from perdure_storage.postgres import wire
+from perdure_storage.postgres import pooling, stalls, wire
 from perdure_storage.postgres.address import Address
 from perdure_storage.sql.session import Rows
 
@@ -83,9 +86,15 @@ _ADVICE = {
     "55P03": "Another session holds a lock; try again when it has finished.",
 }
 
+_session_poolers: "weakref.WeakSet[Address]" = weakref.WeakSet()
+
 
 class Deadlock(StorageError):
     """The server undid this transaction so that another could go on. It is safe to repeat."""
+
+
+class LockTimeout(StorageError):
+    """Another session held a lock for longer than `lock_timeout`."""
 
 
 class Connection:
@@ -99,6 +108,10 @@ class Connection:
         self.driver = driver
         self.stand_ins = ""
         """A WITH clause for every query, while the schema has an older format."""
+        self.answer_timeout_seconds = address.answer_timeout_seconds
+        self._pid = 0
+        self._watcher: asyncio.Task[None] | None = None
+        self._stall = ""
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -106,6 +119,7 @@ class Connection:
         """A new session to set up, which stays open unless the block fails."""
         self = cls(address, await _connect(address))
         try:
+            await self._require_own_session()
             await self._configure(fsync)
             yield self
         except BaseException:
@@ -156,15 +170,66 @@ class Connection:
         return bool((await self.rows(_APPEND, *columns))[0][0])
 
     @contextlib.contextmanager
-    def blaming(self) -> Iterator[None]:
-        """Tell a fault of the database from a statement's own error."""
+    def unhurried(self) -> Iterator[None]:
+        """For work that takes as long as the database is large."""
+        before, self.answer_timeout_seconds = self.answer_timeout_seconds, float("inf")
         try:
             yield
-        except asyncpg.PostgresError as error:
-            raise _blame(error, self.address) from None
-        except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        finally:
+            self.answer_timeout_seconds = before
+
+    @contextlib.contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Tell a fault of the database from a statement's own error, and wait for no stalled server."""
+        late = asyncio.get_running_loop().call_later(stalls.LOOK_SECONDS, self._watch)
+        try:
+            yield
+        except (asyncpg.PostgresError, OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            if isinstance(error, asyncpg.PostgresError) and not self._stall:
+                raise _blame(error, self.address) from None
             self.driver.terminate()
-            raise StorageError(f"{self.address}: the session was lost ({error}).") from None
+            why = self._stall or str(error) or "no answer in time"
+            raise StorageError(f"{self.address}: the session was lost ({why}).") from None
+        finally:
+            late.cancel()
+            if self._watcher:
+                self._watcher.cancel()
+                self._watcher = None
+
+    def _watch(self) -> None:
+        async def end_if_stalled() -> None:
+            self._stall = await stalls.stalled(
+                self.driver,
+                self._pid,
+                lambda: wire.connect(self.address.with_password()),
+                direct=self._pid == self.driver.get_server_pid(),
+                limit_seconds=self.answer_timeout_seconds,
+            )
+            self.driver.terminate()
+
+        self._watcher = asyncio.create_task(end_if_stalled())
+
+    async def _require_own_session(self) -> None:
+        with self.blaming():
+            async with asyncio.timeout(self.address.connect_timeout_seconds):
+                self._pid = await pooling.backend(self.driver)
+                if self._pid == self.driver.get_server_pid():  # A pooler greets us with an id of its own.
+                    return
+                other = None
+                try:
+                    # A pooler that has passed before need not have room for a third connection.
+                    with contextlib.suppress(*[StorageError] if self.address in _session_poolers else []):
+                        other = await _connect(self.address)
+                    shared = await pooling.is_shared(self.driver, self._pid, other)
+                finally:
+                    if other:
+                        other.terminate()
+        if shared:
+            raise StorageError(
+                f"{self.address} is a connection pooler in transaction or statement mode, and Perdure needs"
+                " a server session of its own. Connect to the server directly, or use session mode."
+            )
+        _session_poolers.add(self.address)
 
     async def _configure(self, fsync: bool) -> None:
         if (major := self.driver.get_server_version().major) < OLDEST_POSTGRES:
@@ -188,20 +253,19 @@ class Connection:
 
 async def _connect(address: Address) -> wire.Wire:
     try:
-        return await asyncpg.connect(
-            address.with_password(),
-            connection_class=wire.Wire,
-            timeout=address.connect_timeout_seconds,
-            statement_cache_size=500,
-            max_cached_statement_lifetime=PLAN_SECONDS,
-        )
+        async with asyncio.timeout(address.connect_timeout_seconds):
+            return await wire.connect(
+                address.with_password(),
+                timeout=address.connect_timeout_seconds,
+                statement_cache_size=500,
+                max_cached_statement_lifetime=PLAN_SECONDS,
+            )
     except asyncpg.PostgresError as error:
         raise StorageError(str(_blame(error, address))) from None
     except Exception as error:
-        raise StorageError(
-            f"Cannot connect to {address}: {str(error) or 'no answer in time'}."
-            " Check the URL, and that the server is up."
-        ) from None
+        why = str(error) or "no answer in time"
+    require_descriptor(f"connect to {address}")
+    raise StorageError(f"Cannot connect to {address}: {why}. Check the URL, and that the server is up.")
 
 
 def _blame(error: asyncpg.PostgresError, address: Address) -> Exception:
@@ -210,7 +274,7 @@ def _blame(error: asyncpg.PostgresError, address: Address) -> Exception:
     if code.startswith(_REFUSALS):
         return ValueError(f"PostgreSQL refused a value: {message}")
     advice = _ADVICE.get(code) or _ADVICE.get(code[:2], "")
-    kind = Deadlock if code in ("40001", "40P01") else StorageError
+    kind = {"40001": Deadlock, "40P01": Deadlock, "55P03": LockTimeout}.get(code, StorageError)
     return kind(f"{address}: {message}. {advice}".rstrip())
 
 

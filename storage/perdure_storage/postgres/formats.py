@@ -81,8 +81,9 @@ async def migrate(db: Connection) -> None:
 async def _migrate_alone(db: Connection) -> None:
     for retries_left in reversed(range(locks.DEADLOCK_RETRIES)):
         try:
-            async with db.transaction():
-                await migrate(db)
+            with db.unhurried():
+                async with db.transaction():
+                    await migrate(db)
             return
         except Deadlock:  # With a reader, which locks the tables in an order of its own.
             if not retries_left:

@@ -7,9 +7,9 @@ their keys. The rare deadlock that is left, over a new id or a blob, is retried.
 """
 
 import zlib
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from perdure_storage.postgres.connection import Connection, escaped
 from perdure_storage.records import Commit
@@ -55,24 +55,42 @@ def begin(db: Connection, jobs: Sequence[Job]) -> str:
     return f"BEGIN; SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({on_schema(db, WRITING)})"
 
 
+class Wanted(NamedTuple):
+    """The runs whose rows some jobs will change."""
+
+    keys: set[int]
+    run_ids: set[str]
+    parents: set[int]
+    """The keys of runs whose live children are meant."""
+
+    @classmethod
+    def by(cls, jobs: Iterable[Job]) -> Self:
+        self = cls(set(), set(), set())
+        for job in jobs:
+            if isinstance(job, Alone) and job.run_id is not None:
+                self.run_ids.add(job.run_id)
+            elif isinstance(job, Commit):
+                self.keys.add(job.key)
+                if extras := job.extras:
+                    self.run_ids.update(extras.ancestors, (run_id for run_id, _ in extras.letters))
+                    self.parents.update([job.key] if extras.broadcasts else [])
+        return self
+
+    def parameters(self) -> tuple[list[Any], ...]:
+        """For `WANTED`."""
+        return list(self.keys), escaped(self.run_ids), list(self.parents)
+
+
+WANTED = (
+    "key = ANY(?::int8[] || ARRAY("
+    " SELECT key FROM runs WHERE id = ANY(?::text[])"
+    " UNION ALL SELECT c.key FROM runs p JOIN runs c ON c.parent = p.id"
+    " WHERE p.key = ANY(?::int8[]) AND c.ended_at IS NULL"
+    "))"
+)
+
+
 async def take_rows(db: Session, jobs: Sequence[Job]) -> None:
-    keys: list[int] = []
-    parents: list[int] = []
-    run_ids: set[str] = set()
-    for job in jobs:
-        if isinstance(job, Alone) and job.run_id is not None:
-            run_ids.add(job.run_id)
-        elif isinstance(job, Commit):
-            keys.append(job.key)
-            if extras := job.extras:
-                run_ids.update(extras.ancestors, (run_id for run_id, _ in extras.letters))
-                parents += [job.key] if extras.broadcasts else []
-    if parents or len(keys) + len(run_ids) > 1:
-        await db.run(
-            "SELECT FROM runs WHERE key = ANY(?::int8[] || ARRAY("
-            " SELECT key FROM runs WHERE id = ANY(?::text[])"
-            " UNION ALL SELECT c.key FROM runs p JOIN runs c ON c.parent = p.id"
-            " WHERE p.key = ANY(?::int8[]) AND c.ended_at IS NULL"
-            ")) ORDER BY key FOR UPDATE",
-            *(keys, escaped(run_ids), parents),
-        )
+    wanted = Wanted.by(jobs)
+    if wanted.parents or len(wanted.keys) + len(wanted.run_ids) > 1:
+        await db.run(f"SELECT FROM runs WHERE {WANTED} ORDER BY key FOR UPDATE", *wanted.parameters())

@@ -17,7 +17,8 @@ from perdure_storage.errors import StorageError
 from perdure_storage.postgres import formats, locks, workers
 from perdure_storage.postgres.address import Address
 from perdure_storage.postgres.bell import Bell
-from perdure_storage.postgres.connection import Connection, Deadlock
+from perdure_storage.postgres.connection import CLOSE_TIMEOUT_SECONDS, Connection, Deadlock, LockTimeout
+from perdure_storage.postgres.held import HeldRows
 from perdure_storage.postgres.search import search
 from perdure_storage.records import MemoryRow, Worker
 from perdure_storage.sql.batch import Batcher, Job, is_plain, run_all, run_jobs
@@ -40,6 +41,9 @@ class PostgresStore(SqlStore):
         self._writer: Connection | None = None
         self._reader: Connection | None = None
         self._closed = False
+        self._held = HeldRows()
+        self._given_up: set[int] = set()
+        """Our earlier names. A stalled server process keeps the lock on one, though nobody uses it."""
 
     @property
     def owner(self) -> int:
@@ -61,13 +65,15 @@ class PostgresStore(SqlStore):
 
     async def close(self, linger: Callable[[], None] | None = None) -> None:
         try:
-            await self._batcher.drain()
-            await self._bell.close()
-            self._closed = True
-            await self._batcher.drain()
-            await self._reads.drain()
-            for db in filter(None, [self._reader, None if linger else self._writer]):
-                await db.close()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(CLOSE_TIMEOUT_SECONDS):
+                    await self._batcher.drain()
+                    await self._bell.close()
+                    self._closed = True
+                    await self._batcher.drain()
+                    await self._reads.drain()
+                    for db in filter(None, [self._reader, None if linger else self._writer]):
+                        await db.close()
         finally:
             self._closed = True
             if linger and self._writer and not self._writer.lost:
@@ -83,13 +89,14 @@ class PostgresStore(SqlStore):
         return await super().reap()
 
     async def workers(self) -> list[Worker]:
-        return await self._read(workers.live)
+        return [worker for worker in await self._read(workers.live) if worker.id not in self._given_up]
 
     async def changed(self) -> None:
         await self._bell.wait()
 
     def _notice_loss(self) -> None:
         if self._writer and self._writer.lost and not self._closed:
+            self._given_up.add(self._owner)
             self._begin_anew()
 
     def _begin_anew(self) -> None:
@@ -109,8 +116,9 @@ class PostgresStore(SqlStore):
         return result
 
     async def _dead(self, owners: list[int]) -> list[int]:
-        others = [owner for owner in owners if owner != self.owner]
-        return await self._read(lambda db: locks.dead(db, others)) if others else []
+        others = list(set(owners) - {self.owner} - self._given_up)
+        dead = await self._read(lambda db: locks.dead(db, others)) if others else []
+        return [*dead, *self._given_up.intersection(owners)]
 
     async def _search(self, db: Session, scope: str, words: Sequence[str], limit: int) -> list[MemoryRow]:
         return await search(db, scope, words, limit)
@@ -119,6 +127,28 @@ class PostgresStore(SqlStore):
         if owner != self.owner:
             raise StorageError(f"{self.address}: the session was lost.")
         db = await self._writing()
+        if self._held:
+            await self._held.look(db, jobs)
+        try:
+            return await self._run_unblocked(db, owner, jobs)
+        except LockTimeout:
+            if not await self._held.look(db, jobs):
+                raise
+            return await self._run_unblocked(db, owner, jobs)
+
+    async def _run_unblocked(self, db: Connection, owner: int, jobs: list[Job]) -> list[Any]:
+        if not self._held:
+            return await self._run(db, owner, jobs)
+        held = [self._held.blocking(job) for job in jobs]
+        free = [job for job, run_id in zip(jobs, held, strict=True) if run_id is None]
+        results = iter(await self._run(db, owner, free) if free else [])
+        refusal = "{}: another session holds a lock on run {!r}. Try again when it has finished."
+        return [
+            next(results) if run_id is None else StorageError(refusal.format(self.address, run_id))
+            for run_id in held
+        ]
+
+    async def _run(self, db: Connection, owner: int, jobs: list[Job]) -> list[Any]:
         for _ in range(locks.DEADLOCK_RETRIES):
             with contextlib.suppress(Deadlock):
                 results = await _run_batch(db, owner, jobs)
@@ -152,6 +182,7 @@ class PostgresStore(SqlStore):
                 await self._bell.listen(db)
                 # The best index for a list of runs depends on the values asked for.
                 await db.run("SET plan_cache_mode = force_custom_plan")
+                self._refuse_if_closed()
             self._reader = db
         return self._reader
 
@@ -165,6 +196,7 @@ class PostgresStore(SqlStore):
                     if self._agents:
                         worker = Worker(self._owner, platform.node(), os.getpid(), self._agents)
                         await workers.enrol(db, worker)
+                    self._refuse_if_closed()
             except BaseException:
                 self._begin_anew()  # The server may hold the lock on this name for a while yet.
                 raise

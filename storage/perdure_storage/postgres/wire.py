@@ -22,6 +22,7 @@ _KEEPALIVE = {
 }
 
 _open: "weakref.WeakSet[Wire | socket.socket]" = weakref.WeakSet()
+_forks = 0
 
 if TYPE_CHECKING:
     _Connection = asyncpg.Connection[asyncpg.Record]
@@ -35,6 +36,7 @@ class Wire(_Connection):
     def __init__(self, protocol: Any, transport: Any, *arguments: Any, **named: Any) -> None:
         super().__init__(protocol, transport, *arguments, **named)
         self._cut = transport.abort
+        self.unsent: Callable[[], int] = transport.get_write_buffer_size
         self.socket = transport.get_extra_info("socket")
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in _KEEPALIVE.items():
@@ -47,7 +49,11 @@ class Wire(_Connection):
 
     def close_after(self, linger: Callable[[], None]) -> None:
         """Stop using the session, but let it live until `linger` returns, even if the event loop ends."""
-        spare = self.socket.dup()
+        try:
+            spare = self.socket.dup()
+        except OSError:  # No descriptor is left. The others allow for an owner that outlives its session.
+            self.terminate()
+            return
         _open.add(spare)
         self._cut()  # Unlike `terminate`, this says no goodbye to the server.
 
@@ -58,14 +64,30 @@ class Wire(_Connection):
         threading.Thread(target=wait, daemon=True).start()
 
 
+async def connect(url: str, **options: Any) -> Wire:
+    """A connection that no child shares. One forked during the handshake has a socket that nobody knew of."""
+    while True:
+        forks = _forks
+        connection = await asyncpg.connect(url, connection_class=Wire, **options)
+        if forks == _forks:
+            return connection
+        connection.terminate()
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
 def _disown() -> None:
     """In a forked child, let go of every socket. Its number stays taken, since objects still name it."""
-    with open(os.devnull) as nothing:
-        for descriptor in [each.fileno() for each in _open]:
-            if descriptor >= 0:
-                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+    for descriptor in {each.fileno() for each in _open} - {-1}:
+        os.close(descriptor)  # First, since there may be no other descriptor to spare.
+        if (nothing := os.open(os.devnull, os.O_RDONLY)) != descriptor:
+            os.dup2(nothing, descriptor, inheritable=False)
+            os.close(nothing)
     _open.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+    os.register_at_fork(before=_count_fork, after_in_parent=_count_fork, after_in_child=_disown)

@@ -93,7 +93,11 @@ async def owners(db: Session) -> list[int]:
 
 
 async def free(db: Session, dead: Collection[int]) -> int:
-    sql = f"UPDATE runs SET owner = NULL, wake_at = 0, deaths = deaths + 1 WHERE owner IN ({marks(dead)})"
+    """A row that another session holds is left for the next time."""
+    sql = (
+        "UPDATE runs SET owner = NULL, wake_at = 0, deaths = deaths + 1"
+        f" WHERE key IN (SELECT key FROM runs WHERE owner IN ({marks(dead)}) {db.skip_locked})"
+    )
     return await db.run(sql, *dead)
 
 
