@@ -173,6 +173,7 @@ async def test_a_connected_client_of_the_release_cannot_write_or_keep_a_run(rele
     assert query(url, "SELECT owner, wake_at, deaths FROM runs") == [(None, 0, 0)]
 
 
+@pytest.mark.slow
 async def test_a_migration_killed_after_any_statement_loses_nothing(old):
     """Each child dies one statement later than the last, until one has committed."""
     script = """

@@ -76,6 +76,7 @@ async def test_stopped_backends_fail_their_callers_and_their_runs_go_on(own_url,
         assert (await row(store, "a")).seq == 1  # The commit that it woke up to was refused.
 
 
+@pytest.mark.slow
 async def test_a_server_that_has_stopped_altogether_fails_its_callers(own_url, impatient):
     async with opened(own_url) as store:
         [(postmaster,)] = query(own_url, "SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::int")
@@ -110,6 +111,7 @@ async def test_a_slow_statement_is_waited_for(own_url, monkeypatch):
         assert store.owner == owner
 
 
+@pytest.mark.slow
 async def test_a_backend_that_stops_inside_a_statement_is_given_up_at_the_timeout(own_url, impatient):
     async with opened(f"{own_url}&answer_timeout=1") as store:
         endless = store._write(lambda db: db.run("SELECT pg_sleep(5)"))
