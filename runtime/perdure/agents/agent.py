@@ -14,6 +14,7 @@ from perdure.agents.annotations import signature_of
 from perdure.agents.moves import Step
 from perdure.agents.policies import require_count
 from perdure.agents.toolbox import ToolCode
+from perdure.core.state import RunState
 from perdure.values import models
 from perdure.values.codec import Codec, codec_for
 from perdure.values.text import checked_name, choices
@@ -56,6 +57,8 @@ class AgentCode:
     migrations: dict[int, Migration] = field(default_factory=dict)
     tools: weakref.WeakSet[ToolCode] = field(default_factory=weakref.WeakSet)
     """The tools that its steps have called in this process."""
+    require_fit: Callable[[RunState, Mapping[str, bytes]], None] | None = None
+    """For `check`: raises `Unfit` for a run, given with its large values, that only the agent can judge."""
 
     @property
     def first_step(self) -> str:

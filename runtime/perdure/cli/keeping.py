@@ -9,6 +9,7 @@ from perdure.cli import hosting, inputs, loading, output, wording
 from perdure.cli.app import Agents, Database, Json, client, command, required
 from perdure.cli.exits import Code
 from perdure.cli.output import Column, count
+from perdure.history.check import verdict
 from perdure_storage import transfer
 from perdure_storage.postgres.address import is_address
 
@@ -32,8 +33,7 @@ async def check(targets: Agents, db: Database = "", json: Json = False) -> int:
             ),
         )
         output.remark(
-            f"Checked {count(report.checked, 'unfinished run')}: {report.migrating:,} would be migrated,"
-            f" and {len(report.problems):,} would not go on.",
+            f"Checked {count(report.checked, 'unfinished run')}: {verdict(report)}",
             "green" if report.ok else "red",
         )
     return Code.OK if report.ok else Code.FAILED
@@ -103,9 +103,9 @@ async def doctor(db: Database = "", json: Json = False) -> int:
             [Column("Run"), Column("Part"), Column("Problem", prose=True, whole=True)],
             ([fault.run_id, fault.code, fault.message] for fault in found.problems),
         )
-        verdict = "no problems" if found.ok else count(len(found.problems), "problem")
+        summary = "no problems" if found.ok else count(len(found.problems), "problem")
         output.remark(
-            f"Examined {count(found.runs, 'run')} and found {verdict}.", "green" if found.ok else "red"
+            f"Examined {count(found.runs, 'run')} and found {summary}.", "green" if found.ok else "red"
         )
     return Code.OK if found.ok else Code.FAILED
 

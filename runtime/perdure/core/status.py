@@ -12,6 +12,7 @@ CODE_REASONS = frozenset(
         "state_mismatch",
         "step_missing",
         "tool_missing",
+        "tool_mismatch",
         "tool_ambiguous",
         "unknown_outcome",
     }

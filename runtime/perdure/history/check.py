@@ -1,16 +1,28 @@
 """The dry run before a deploy: would today's code take each unfinished run?"""
 
+from collections.abc import Callable, Mapping
+
 from msgspec import Struct
 
-from perdure.agents import toolbox
+from perdure.agents import fitting, toolbox
+from perdure.agents.agent import AgentCode
 from perdure.agents.roster import Roster, Unfit
-from perdure.core.operations import Reason
+from perdure.core import events, matcher
+from perdure.core.operations import Operation, Reason
+from perdure.core.state import RunState
 from perdure.core.status import Status
-from perdure.errors import NotFound
+from perdure.errors import InvalidValue, NotFound
 from perdure.stored import checkpoints, reading
+from perdure.values import blobs
+from perdure.values.dropped import dropped_fields
 from perdure.values.text import printable
 from perdure_storage.records import Filter, RunRow
 from perdure_storage.store import Store
+
+FIELDS_DROPPED = "fields_dropped"
+
+FURTHER_CHECKS: list[Callable[[RunState, Mapping[str, bytes]], None]] = []
+"""Added by a module whose calls name no `Tool`. Each is given a run and its large values, and may raise."""
 
 
 class Problem(Struct, frozen=True):
@@ -21,7 +33,7 @@ class Problem(Struct, frozen=True):
 
 
 class CheckReport(Struct, frozen=True):
-    """Of the `checked` runs, `migrating` would be migrated, and those in `problems` would park or be left."""
+    """Of the `checked` runs, `migrating` would be migrated. Those in `problems` would stop or lose data."""
 
     checked: int
     migrating: int
@@ -32,11 +44,15 @@ class CheckReport(Struct, frozen=True):
         return not self.problems
 
     def __str__(self) -> str:
-        head = (
-            f"{self.checked:,} unfinished run{'s' * (self.checked != 1)} checked:"
-            f" {self.migrating:,} would be migrated, and {len(self.problems):,} would not go on."
-        )
+        head = f"{self.checked:,} unfinished run{'s' * (self.checked != 1)} checked: {verdict(self)}"
         return "\n".join([head, *(printable(f"  {p.run_id}: {p.reason.message}") for p in self.problems)])
+
+
+def verdict(report: CheckReport) -> str:
+    losing = sum(problem.reason.code == FIELDS_DROPPED for problem in report.problems)
+    stopping = len(report.problems) - losing
+    losses = f" {losing:,} would lose stored fields," if losing else ""
+    return f"{report.migrating:,} would be migrated,{losses} and {stopping:,} would not go on."
 
 
 async def check(store: Store, roster: Roster) -> CheckReport:
@@ -49,7 +65,7 @@ async def check(store: Store, roster: Roster) -> CheckReport:
             for row in rows:
                 checked += 1
                 try:
-                    migrating += await _migrates(store, roster, row)
+                    migrating += await _examine(store, roster, row)
                 except Unfit as unfit:
                     problems.append(Problem(row.id, row.agent, row.version, unfit.reason))
                 except reading.Damaged as error:
@@ -59,15 +75,53 @@ async def check(store: Store, roster: Roster) -> CheckReport:
     return CheckReport(checked, migrating, problems)
 
 
-async def _migrates(store: Store, roster: Roster, row: RunRow) -> bool:
+async def _examine(store: Store, roster: Roster, row: RunRow) -> bool:
+    """Whether the run would be migrated, or `Unfit`."""
     _, run = await reading.load(store, row.id)
     fields = await checkpoints.fields(store, row.id, run.base, run.checkpoint)
-    fit = roster.fit(run.agent, run.version, run.step, bytes(fields.get("state", b"null")))
+    state = bytes(fields.get("state", b"null"))
+    fit = roster.fit(run.agent, run.version, run.step, state)
+    large = await reading.fetch(store, blobs.references(events.encode(run.journal)), {})
+    for require_fit in filter(None, [fit.code.require_fit, *FURTHER_CHECKS]):
+        require_fit(run, large)
+    owed = matcher.owed(run)
     for op in run.journal.values():
-        if op.intent.kind == "effect" and op.possibly_applied and not op.intent.step_only:
-            found, called = toolbox.named(op.intent.name, fit.code.tools), f"Its step has called {op.intent}"
-            if not found:
-                raise Unfit("tool_missing", f"{called}, and no tool has that name any more.")
-            if len(found) > 1 and not op.final:
-                raise Unfit("tool_ambiguous", f"{called}, and {len(found)} tools have that name.")
+        if op.intent.kind == "effect" and not op.intent.step_only:
+            given_up = op.id in run.dropped or op.id in run.waived
+            if op.possibly_applied or not (op.final or given_up):
+                _require_tool(fit.code, op, large, owed=op.id in owed)
+    if run.version == fit.code.version:  # A migration's result is refused if it has a field to spare.
+        _require_fields(fit.code, state)
     return fit.migrated is not None
+
+
+def _require_tool(code: AgentCode, op: Operation, large: Mapping[str, bytes], *, owed: bool) -> None:
+    if not (found := toolbox.named(op.intent.name, code.tools)):
+        raise fitting.missing(op)
+    if len(found) > 1 and op.possibly_applied and not op.final:
+        raise Unfit(
+            "tool_ambiguous", f"Its step has called {op.intent}, and {len(found)} tools have that name."
+        )
+    # A finished write with no key is recognised by its arguments, so the step must be able to give them.
+    if op.final and not (owed and op.intent.key is None):
+        return
+    arguments = blobs.unpack(bytes(op.intent.arguments if op.final else op.arguments), large)
+    misfits = [fitting.misfit(tool, arguments, finished=op.final) for tool in found]
+    if misfits[0] and all(misfits):
+        raise fitting.mismatch(op, misfits[0])
+
+
+def _require_fields(code: AgentCode, state: bytes) -> None:
+    def store_again(data: bytes) -> bytes:
+        return code.state.exact(code.state.decode(data, "state"), "state")[0]
+
+    try:
+        dropped = dropped_fields(state, "state", store_again)
+    except InvalidValue as error:
+        raise Unfit("state_mismatch", f"It could not be stored again: {error}") from None
+    if dropped:
+        raise Unfit(
+            FIELDS_DROPPED,
+            f"The run would go on and lose the stored {', '.join(dropped)}, which its type no longer has."
+            " Restore the name, or raise the agent's version and add a migration that renames or removes it.",
+        )

@@ -32,7 +32,8 @@ export function cancel(run, doubtful) {
 }
 
 export function redrive(run) {
-  const accept = run.reason?.code === "diverged" ? checkbox("Accept the divergence, and let new writes go out") : null;
+  const offered = run.reason?.code === "diverged" || run.reason?.message.endsWith("(accept_divergence=True).");
+  const accept = offered ? checkbox("Accept the divergence, and let new writes go out") : null;
   steer("redrive", run, "Redrive", "Redriven.", "The run goes on from its step. What succeeded does not run again.", {
     form: [accept && callout(advice(run.reason.message)), accept],
     body: () => ({ accept_divergence: accept?.read() }),
