@@ -25,7 +25,9 @@ from perdure.ai import summaries
 from perdure.ai.metering import DEFAULT_RETRY
 from perdure.ai.model import REPLY, Prompt, RecordedModel
 from perdure.ai.offers import Action, Offers, refusal, result
+from perdure.core.state import RunState
 from perdure.values.digest import digest
+from perdure.views import effects_of
 
 MAX_GOAL_CHARACTERS = 1000
 _TOO_LONG = "Your reply reached the limit on output before it ended. Give it again, shorter."
@@ -97,6 +99,7 @@ class ModelAgent(Agent[State, Result]):
         self._after_interrupt: Callable[..., Awaitable[Any]] | None = None
         self._finishes = result_type is not str
         self._offers = Offers()
+        self._code.require_fit = self._require_fit
         for each in tools:
             if not isinstance(each, Tool):
                 raise TypeError(f"tools= takes tools, not {each!r}. Decorate the function with @tool.")
@@ -217,6 +220,11 @@ class ModelAgent(Agent[State, Result]):
             except InvalidValue as error:
                 return "turn", [refusal(calls[0], error)]
         return "turn", await self._offers.answer(ctx, calls)
+
+    def _require_fit(self, run: RunState, large: Mapping[str, bytes]) -> None:
+        for effect in effects_of(run, large):
+            if effect.tool == REPLY and effect.status == "succeeded":
+                self._offers.require_fit(run, large, msgspec.convert(effect.result, Message).tool_calls)
 
     # Stopping
 

@@ -7,7 +7,6 @@ to its end or was stopped halfway.
 import asyncio
 import inspect
 import itertools
-import re
 import types
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -28,7 +27,11 @@ from perdure import (
 )
 from perdure.agents.annotations import signature_of
 from perdure.agents.signature import Signature
+from perdure.ai import recorded
 from perdure.ai.wire import whole_text
+from perdure.core.live import Ask
+from perdure.core.operations import Operation
+from perdure.core.state import RunState
 from perdure.values.codec import plain
 from perdure.values.text import choices
 
@@ -58,7 +61,7 @@ class Offers:
         self._by_name: dict[str, Offer] = {}
 
     def add(self, offer: Offer) -> None:
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", offer.name)[:64]  # All that providers take.
+        name = recorded.offered_name(offer.name)
         if name in self._by_name:
             raise ValueError(f"The model would have two tools named {name!r}. Rename one.")
         self._by_name[name] = offer
@@ -80,13 +83,27 @@ class Offers:
 
     async def answer(self, ctx: Context, calls: Sequence[ToolCall]) -> list[Message]:
         """Neighbouring tools run at once. An action changes the draft, so it runs alone, in its place."""
+        earlier = self.require_fit(ctx._port.run, ctx._port.blobs, calls)
         results: list[Message] = []
         for alone, group in itertools.groupby(calls, self._is_action):
             if alone:
-                results += [await self._make(ctx, call) for call in group]
+                results += [await self._make(ctx, call, earlier) for call in group]
             else:
-                results += await asyncio.gather(*(self._make(ctx, call) for call in group))
+                results += await asyncio.gather(*(self._make(ctx, call, earlier) for call in group))
         return self._from_ledger(ctx.effects, calls, results)
+
+    def require_fit(
+        self, run: RunState, large: Mapping[str, bytes], calls: Sequence[ToolCall]
+    ) -> dict[str, Operation]:
+        """The calls that can go on as they were recorded. `Unfit` for any other, unless it was given up."""
+        fit = {}
+        for id_, op in recorded.operations(run, calls).items():
+            unfit = recorded.obstacle(op, self._by_name.get(recorded.offered_name(op.intent.name)), large)
+            if unfit is None:
+                fit[id_] = op
+            elif op.id not in run.waived:
+                raise unfit
+        return fit
 
     def answer_stopped(self, effects: list[Effect], calls: Sequence[ToolCall]) -> list[Message]:
         """The results of a turn that was abandoned."""
@@ -100,10 +117,13 @@ class Offers:
     def _is_action(self, call: ToolCall) -> bool:
         return isinstance(self._by_name.get(call.name), Action)
 
-    async def _make(self, ctx: Context, call: ToolCall) -> Message:
+    async def _make(self, ctx: Context, call: ToolCall, earlier: Mapping[str, Operation]) -> Message:
         try:
             offer, arguments = self.parse(call)
         except InvalidValue as error:
+            if op := earlier.get(call.id):  # It has finished, or was edited. The ledger gives its result.
+                tool = self._by_name.get(call.name)
+                await ctx._port.perform(Ask(op.intent), tool._code if isinstance(tool, Tool) else None)
             return refusal(call, error)
         try:
             if isinstance(offer, Action):
@@ -117,8 +137,8 @@ class Offers:
     def _from_ledger(
         self, effects: list[Effect], calls: Sequence[ToolCall], results: list[Message]
     ) -> list[Message]:
-        by_call = {(effect.tool, effect.key): effect for effect in effects}
-        found = (by_call.get((getattr(self._by_name.get(c.name), "name", ""), c.id)) for c in calls)
+        by_call = {(recorded.offered_name(effect.tool), effect.key): effect for effect in effects}
+        found = (by_call.get((call.name, call.id)) for call in calls)
         return [
             (effect and _outcome(call, effect)) or otherwise
             for call, effect, otherwise in zip(calls, found, results, strict=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, get_args
 
-from pydantic_ai.agent import EventStreamHandler
+from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import WrapRunHandler
 from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec, replay_scope
 from pydantic_ai.models import Model
@@ -11,7 +11,7 @@ from pydantic_ai.run import AgentRunResult
 from pydantic_ai.tools import AgentDepsT, RunContext
 
 from perdure import Retry
-from perdure.ai.durable import units
+from perdure.ai.durable import fitting, units
 from perdure.ai.metering import DEFAULT_RETRY, Metered, for_requests
 from perdure.core.operations import EffectClass
 from perdure.steps.port import current
@@ -51,6 +51,10 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
     @property
     def in_durable_context(self) -> bool:
         return current.get() is not None
+
+    def _bind_to_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> None:
+        super()._bind_to_agent(agent)
+        fitting.remember(self)
 
     def get_durable_operation_backend(self) -> units.Backend:
         return units.Backend(self.name, self._effects, self._retry)

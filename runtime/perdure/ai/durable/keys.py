@@ -12,8 +12,12 @@ from pydantic_ai.tools import RunContext
 from pydantic_core import to_jsonable_python
 
 from perdure import Context
+from perdure.core.operations import Operation
 from perdure.steps.port import Port
 from perdure.values.digest import digest
+
+OWN_TOOLSET = "<agent>"
+"""The id that pydantic-ai gives to the tools that were added to the agent itself."""
 
 _VOLATILE = {"timestamp", "request_timestamp", "duration", "run_id", "conversation_id"}
 """The fields that pydantic-ai fills in anew on each entry."""
@@ -27,6 +31,23 @@ def key(ctx: Context, name: str, params: Any) -> str:
     place = (_run_key(port, run), run.run_step, run.tool_call_id) if run else None
     about = None if hasattr(params, "tool_args") else arguments(params)  # A tool call has its id.
     return port.identify("effect", name, digest([ascii(place), about]))
+
+
+def next_key(port: Port, name: str, run: RunContext[Any], step: int, tool_call_id: str) -> str:
+    """The key that this tool call would get now, which is its recorded one until it is asked for again."""
+    place = _run_key(port, run), step, tool_call_id
+    return port.identify("effect", name, digest([ascii(place), None]), ahead=True)
+
+
+def recorded(port: Port, name: str, run: RunContext[Any], step: int) -> Operation | None:
+    """The first request to the model in that step of the agent's run, if it is in the journal."""
+    place = _run_key(port, run), step, run.tool_call_id
+    first = port.id_of(port.scope, "effect", name, digest([ascii(place), {}]), 0)
+    return port.run.journal.get(operation_id(port, name, first))
+
+
+def operation_id(port: Port, name: str, key: str) -> str:
+    return port.id_of(port.scope, "effect", name, key)
 
 
 def arguments(params: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from perdure import ToolFailed
 
 _WHOLE = "pydantic_ai"
 """Marks a tool's stored result that is more than a return value, such as a `ModelRetry`."""
+_CHANGED = "draft_before"
 _RETURNED = {"kind": "tool_return", "content_file_digests": []}
 _TIMED_OUT = re.compile(r"Timed out after \S+ seconds\.")
 _HTTP_ERROR = re.compile(r"status_code: (\d+), model_name: (.*?), body: (.*)", re.DOTALL)
@@ -27,16 +28,24 @@ def require_certain(payload: Any, *, over_mcp: bool) -> None:
             raise ServerError(payload["message"])
 
 
-def stored(payload: Any) -> Any:
+def stored(payload: Any, changed: dict[str, str]) -> Any:
     """A return value is stored bare, so that the ledger shows it, and `resolve` can give one."""
+    if changed:
+        return {_WHOLE: {**payload, _CHANGED: changed}}
     value = payload.get("result")
     return value if _RETURNED | payload == payload_of(value) else {_WHOLE: payload}
 
 
 def payload_of(value: Any) -> Any:
-    if isinstance(value, dict) and list(value) == [_WHOLE]:
-        return value[_WHOLE]
+    if isinstance(value, dict) and list(value) == [_WHOLE] and isinstance(whole := value[_WHOLE], dict):
+        return {name: part for name, part in whole.items() if name != _CHANGED}
     return {**_RETURNED, "result": value}
+
+
+def changed(value: Any) -> dict[str, str]:
+    """The parts of the step's draft that changed while the tool ran."""
+    whole = value.get(_WHOLE) if isinstance(value, dict) else None
+    return dict(whole.get(_CHANGED, ())) if isinstance(whole, dict) else {}
 
 
 def model_error(failed: ToolFailed, model: str) -> Exception | None:

@@ -14,12 +14,9 @@ from pydantic_ai import durable_exec as kit
 from pydantic_core import PydanticSerializationError
 
 from perdure import Call, Retry, Tool, ToolFailed, tool
-from perdure.ai.durable import keys, outcomes
+from perdure.ai.durable import changes, fitting, keys, outcomes
 from perdure.core.operations import EffectClass
 from perdure.steps.port import current
-
-_OWN_TOOLSET = "<agent>"
-"""The id that pydantic-ai gives to the tools that were added to the agent itself."""
 
 
 @dataclass
@@ -68,7 +65,7 @@ class Backend(kit.DurableOperationBackend[None]):
         """Users' code is a write unless they say otherwise. The rest of an agent's work is reads."""
         match operation.operation_id:
             case kit.ToolsetCallToolId(toolset_id=toolset):
-                name = params.name if toolset == _OWN_TOOLSET else f"{toolset}.{params.name}"
+                name = params.name if toolset == keys.OWN_TOOLSET else f"{toolset}.{params.name}"
             case kit.CapabilityOperationId(capability_id=capability, operation=method):
                 name = f"{capability}.{method}"
             case other:
@@ -93,7 +90,11 @@ class _Bound(kit.BoundDurableOperation[Any, Any, Any]):
         made = self._backend.tool_for(operation, params)
         called = operation.operation_id if isinstance(operation.operation_id, kit.ToolsetCallToolId) else None
 
+        if isinstance(params, kit.ModelRequestParams):
+            fitting.require_asked_again(ctx, made.name, params)
+
         async def body() -> Any:
+            before = changes.digests(ctx) if called else {}
             with kit.durable_unit_scope():
                 outcome = await operation.handler(params)
             try:
@@ -104,13 +105,13 @@ class _Bound(kit.BoundDurableOperation[Any, Any, Any]):
                 raise
             if called and made.effect == "write":
                 outcomes.require_certain(payload, over_mcp=called.toolset_kind == "mcp")
-            return outcomes.stored(payload) if called else payload
+            return outcomes.stored(payload, changes.since(before, ctx, made.name)) if called else payload
 
         unit = _Unit(body, operation.config_role == "model")
-        keyed = made.keyed(keys.key(ctx, made.name, params))
+        key = keys.key(ctx, made.name, params)
         token = _asked.set(unit)
         try:
-            stored = await ctx.call(keyed, **keys.arguments(params))
+            stored = await ctx.call(made.keyed(key), **keys.arguments(params))
         except ToolFailed as failed:
             if unit.asks_model and (error := outcomes.model_error(failed, params.model_id or "default")):
                 raise error from failed
@@ -118,6 +119,10 @@ class _Bound(kit.BoundDurableOperation[Any, Any, Any]):
         finally:
             _asked.reset(token)
             kit.record_durable_unit(executed=unit.call is not None)
+        if called and unit.call is None and (changed := outcomes.changed(stored)):
+            port = ctx._port
+            if keys.operation_id(port, made.name, key) not in port.run.waived:
+                await changes.require_kept(changed, ctx, made.name)
         return operation.result_codec.load(outcomes.payload_of(stored) if called else stored)
 
 

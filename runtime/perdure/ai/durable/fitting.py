@@ -1,0 +1,105 @@
+"""A pydantic-ai agent's recorded tool calls, when a deploy may have changed or removed their tools.
+
+pydantic-ai judges a call's arguments before we hear of it, and tells the model of any that it refuses.
+So a call that no longer fits shows only as one that was not asked for again.
+"""
+
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+from pydantic_ai import durable_exec as kit
+from pydantic_ai.messages import ModelResponse, ToolReturnPart
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
+
+from perdure import Context
+from perdure.agents import fitting
+from perdure.agents.roster import Unfit
+from perdure.ai.durable import keys
+from perdure.core.operations import Operation
+from perdure.core.state import RunState
+from perdure.history import check
+from perdure.values import blobs
+
+_bound: weakref.WeakValueDictionary[int, kit.BaseDurabilityCapability[Any]] = weakref.WeakValueDictionary()
+
+
+def require_asked_again(ctx: Context, request: str, params: kit.ModelRequestParams) -> None:
+    """Before a model is told how its last calls went, park if one that is recorded has been refused."""
+    port, run = ctx._port, params.run_context
+    last = max((n for n, m in enumerate(params.messages) if isinstance(m, ModelResponse)), default=None)
+    refusals = [
+        part
+        for message in ([] if last is None else params.messages[last + 1 :])
+        for part in message.parts
+        if isinstance(part, ToolReturnPart) and part.outcome != "success"
+    ]
+    if not refusals or not (reply := keys.recorded(port, request, run, run.run_step - 1)):
+        return
+    goes_out = keys.recorded(port, request, run, run.run_step) is None
+    for op in _at_stake(port.run):
+        if op.opened < reply.opened or op.intent.scope != port.scope:
+            continue
+        for refusal in refusals:
+            if op.intent.step_only:
+                key = keys.next_key(port, op.intent.name, run, run.run_step - 1, refusal.tool_call_id)
+                refused = key == op.intent.key
+            else:  # A tool with durable=False made it, and nothing records which.
+                refused = goes_out and not op.final and op.id not in port.entry.claimed
+            if refused:
+                raise fitting.mismatch(op, f"pydantic-ai refuses it: {refusal.model_response_str():.500}")
+
+
+def remember(capability: kit.BaseDurabilityCapability[Any]) -> None:
+    """So that `check` can find the agent's tools."""
+    _bound[id(capability)] = capability
+
+
+def _require_fit(run: RunState, large: Mapping[str, bytes]) -> None:
+    for op in _at_stake(run):
+        agents = [each for each in _bound.values() if op.intent.name.startswith(f"{each.name}.")]
+        if op.intent.step_only and agents:
+            found = [_obstacle(op, capability, large) for capability in agents]
+            if found[0] and all(found):
+                raise found[0]
+
+
+check.FURTHER_CHECKS.append(_require_fit)
+
+
+def _at_stake(run: RunState) -> Iterator[Operation]:
+    """The calls that the step must ask for again."""
+    for op in run.journal.values():
+        wanted = op.id not in run.waived and op.id not in run.dropped
+        if op.intent.kind == "effect" and wanted and (op.possibly_applied or not op.final):
+            yield op
+
+
+def _obstacle(
+    op: Operation, capability: kit.BaseDurabilityCapability[Any], large: Mapping[str, bytes]
+) -> Unfit | None:
+    """Only function tools can be judged: other toolsets list theirs while the agent runs."""
+    toolset_id, _, name = op.intent.name.removeprefix(f"{capability.name}.").rpartition(".")
+    leaves: list[AbstractToolset[Any]] = []
+    for toolset in capability.agent.toolsets if capability.agent else ():
+        toolset.apply(leaves.append)
+    toolset_id = toolset_id or keys.OWN_TOOLSET
+    tools = next((t.tools for t in leaves if isinstance(t, FunctionToolset) and t.id == toolset_id), None)
+    if tools is None:
+        return None
+    if name not in tools:
+        # A read may be pydantic-ai's own work, and `prepare` may rename a tool.
+        unsure = op.intent.effect == "read" or any(tool.prepare for tool in tools.values())
+        return None if unsure else fitting.missing(op, "the agent no longer has that tool")
+    try:
+        tools[name].function_schema.revalidate(msgspec.json.decode(blobs.unpack(bytes(op.arguments), large)))
+    except KeyError as absent:
+        return fitting.mismatch(op, f"They lack {absent}")
+    except ValidationError as error:
+        # What is stored includes defaults, which the model did not give.
+        flaws = [each for each in error.errors() if not (op.final and each["type"] == "extra_forbidden")]
+        why = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in flaws)
+        return fitting.mismatch(op, why) if why else None
+    return None
