@@ -40,6 +40,22 @@ class SystemClock:
             await anyio.sleep(min(left, 1.0))
 
 
+class MonotonicClock:
+    """For durations. Its readings mean nothing to another process, and no one can set it."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    async def sleep_until(self, moment: float) -> None:
+        while (left := moment - time.monotonic()) > 0:
+            await anyio.sleep(left)
+
+
+def for_durations(clock: Clock) -> Clock:
+    """The clock to measure durations by. One that the user has supplied stays the authority."""
+    return MonotonicClock() if type(clock) is SystemClock else clock
+
+
 class ManualClock:
     """A clock that moves only when told to, so that a week passes in no time."""
 

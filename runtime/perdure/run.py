@@ -38,11 +38,11 @@ class Run(Generic[Result]):
     `by` names who gave a command, for the record.
     """
 
-    __slots__ = ("_engine", "id")
+    __slots__ = ("_opened", "id")
 
     def __init__(self, engine: Engine, run_id: str) -> None:
         self.id = run_id
-        self._engine = engine
+        self._opened = engine
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r}>"
@@ -260,4 +260,10 @@ class Run(Generic[Result]):
 
     async def delete(self, *, free_id: bool = False) -> None:
         """Remove a run that has ended. Starting its id again runs nothing, unless `free_id`."""
-        await prune.delete(self._engine.store, self.id, self._engine.clock.now(), free_id=free_id)
+        engine = self._engine
+        await prune.delete(engine.store, self.id, engine.clock.now(), free_id=free_id)
+        engine.feed.nudge(self.id)
+
+    @property
+    def _engine(self) -> Engine:
+        return self._opened.here()

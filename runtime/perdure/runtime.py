@@ -68,7 +68,7 @@ class Runtime:
         self._running: Engine | None = None
 
     async def __aenter__(self) -> Self:
-        if self._running:
+        if self._running and not self._running.inherited:
             raise RuntimeError("This runtime is open already. Share it, or make another.")
         store = self._store(create=self._create)
         engine = Engine(store, self._roster, self._deps, self._clock, self._feed, self._max_active)
@@ -79,7 +79,8 @@ class Runtime:
     async def __aexit__(self, *_: object) -> None:
         """Stop new work, give calls in flight the grace period, and suspend the rest."""
         try:
-            await self._engine.close(self._grace_seconds)
+            if not (self._running and self._running.inherited):
+                await self._engine.close(self._grace_seconds)
         finally:
             self._running = None
 
@@ -141,8 +142,7 @@ class Runtime:
         It runs on the event loop, so it must be quick. Large values reach it as references.
         Returns a function that stops it.
         """
-        self._feed.listeners.append(listener)
-        return lambda: self._feed.listeners.remove(listener)
+        return self._feed.listen(listener)
 
     async def check(self) -> CheckReport:
         """Whether these agents could take each of their unfinished runs. It changes nothing.
@@ -165,7 +165,10 @@ class Runtime:
 
     async def prune(self, retention: Retention, *, dry_run: bool = False) -> Pruned:
         """Discard what ended runs hold past its age, in small batches beside live work."""
-        return await prune.prune(self._engine.store, retention, self._clock.now(), dry_run=dry_run)
+        try:
+            return await prune.prune(self._engine.store, retention, self._clock.now(), dry_run=dry_run)
+        finally:
+            self._feed.nudge()
 
     async def backup(self, path: str | os.PathLike[str]) -> Backup:
         """Copy a SQLite database to a new file while runs go on. In the copy, unfinished runs are parked."""
@@ -181,7 +184,7 @@ class Runtime:
             raise RuntimeError(
                 "The runtime is not open. Use it inside `async with Runtime(...) as runtime:`."
             )
-        return self._running
+        return self._running.here()
 
     def _store(self, *, create: bool) -> Store:
         if isinstance(self._database, str | os.PathLike):

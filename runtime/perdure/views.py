@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perdure.core.operations import EffectClass, Failure, Operation, Progress, Reason, Verdict
-from perdure.core.state import RunState
 from perdure.core.status import Status
 from perdure.values.blobs import unpack
 from perdure_storage.records import EventRow, RunRow, Usage
@@ -148,8 +147,8 @@ def summary_of(row: RunRow) -> RunSummary:
     )
 
 
-def effects_of(run: RunState, large: Mapping[str, bytes]) -> list[Effect]:
-    return [effect_of(op, run.step, large) for op in run.journal.values() if op.intent.kind == "effect"]
+def effects_of(ops: list[Operation], step: str, large: Mapping[str, bytes]) -> list[Effect]:
+    return [effect_of(op, step, large) for op in ops if op.intent.kind == "effect"]
 
 
 def effect_of(op: Operation, step: str, large: Mapping[str, bytes]) -> Effect:

@@ -14,9 +14,17 @@ class Stale(PerdureError):
 
 
 class Exists(PerdureError):
-    """A run id is taken, by a run or by a pruned run's tombstone."""
+    """A run id is taken, by a run or by a removed run's tombstone, whose `fingerprint` is empty."""
 
     def __init__(self, run_id: str, fingerprint: str) -> None:
         super().__init__(f"run {run_id!r} exists already")
         self.run_id = run_id
         self.fingerprint = fingerprint
+
+
+class Forgotten(PerdureError):
+    """A commit would forget a memory that another has forgotten first, and so it changed nothing."""
+
+    def __init__(self, operation: str) -> None:
+        super().__init__("the memory is gone already")
+        self.operation = operation

@@ -109,7 +109,10 @@ class RequestRow(NamedTuple):
 
 
 class RunRow(Struct, frozen=True):
-    """What can be known of a run without reading its events. `usage` includes its descendants'."""
+    """What can be known of a run without reading its events.
+
+    `usage` includes its descendants'. `wake_at` is 0 for a run that is due at once.
+    """
 
     key: int
     id: str
@@ -155,12 +158,25 @@ class Standing(Struct, frozen=True, gc=False):
     budget: Allowance | None
 
 
+class Cancellation(NamedTuple):
+    """Urgent letters, delivered at once to a part of a family, however deep it is."""
+
+    run_ids: Sequence[str]
+    letter: bytes | None
+    """For those runs themselves."""
+    below: bytes
+    """For each of their attached descendants that has not ended."""
+
+
 class Extras(Struct, gc=False):
     """All that a commit may do beyond appending events."""
 
     standing: Standing | None = None
     release: bool = False
-    """Give up ownership, until `wake_at` if there is one, or until there is an unread letter."""
+    """Give up ownership, until `wake_at` if there is one, or until there is an unread letter.
+
+    A `wake_at` that is not after the commit's own time means at once, whatever the next worker's clock says.
+    """
     wake_at: float | None = None
     read: int | None = None
     """How many letters have now been read."""
@@ -177,8 +193,12 @@ class Extras(Struct, gc=False):
     """For other runs, by id. One for a run that does not exist is dropped."""
     lent: list[tuple[str, str]] = []
     """The large values that those letters refer to, as run id and SHA-256, which the reader now keeps too."""
-    broadcasts: list[tuple[bytes, bool]] = []
-    """For every attached child that has not ended; with True, for every descendant that has not."""
+    bounces: dict[str, bytes] = {}
+    """What this run is sent in return if the addressee of a letter, by id, does not exist."""
+    broadcasts: list[bytes] = []
+    """For every descendant that has not ended."""
+    cancellations: list[Cancellation] = []
+    memories: list["MemoryChange"] = []
     children: list["NewRun"] = []
 
 
@@ -229,6 +249,8 @@ class Post(Struct):
     message_id: str | None = None
     blobs: dict[str, bytes | None] = {}
     urgent: bool = True
+    below: bytes | None = None
+    """An urgent letter for each attached descendant that has not ended, whatever becomes of this one."""
 
 
 class Receipt(Struct):
@@ -240,6 +262,8 @@ class Receipt(Struct):
     """None if nothing was stored."""
     claimed: Stored | None = None
     """The run, if it had no owner and is now the poster's."""
+    repeated: bool = False
+    """Whether the run had had that message id before."""
 
 
 class Want(NamedTuple):
@@ -279,6 +303,15 @@ class MemoryRow(NamedTuple):
     text: str
     body: bytes
     at: float
+
+
+class MemoryChange(NamedTuple):
+    """Stores `row`, or with None forgets the memory, in the commit that records the `operation`."""
+
+    operation: str
+    scope: str
+    name: str
+    row: MemoryRow | None
 
 
 class Aged(NamedTuple):

@@ -52,7 +52,7 @@ class Store(Protocol):
         """Store a new run and return its key, or raise `Exists`."""
 
     def commit(self, commit: Commit) -> Awaitable[None]:
-        """Store a change whole, or raise `Stale` (or `Exists`, for a child) and store none of it."""
+        """Store a change whole, or raise `Stale` (`Exists` for a child, `Forgotten` for a memory)."""
 
     async def post(self, post: Post, check: Callable[[Stored], bool]) -> Receipt | None:
         """Store a letter if `check` returns True, and claim the run if it has no owner.
@@ -82,8 +82,8 @@ class Store(Protocol):
     async def reap(self) -> int:
         """Free the runs of dead owners, counting a death for each. Returns how many."""
 
-    async def wake(self, wants: Sequence[Want], status: str, reasons: Collection[str]) -> None:
-        """Make due the unowned runs that have this status for one of these reasons."""
+    async def wake(self, wants: Sequence[Want], status: str, reasons: Collection[str] | None) -> None:
+        """Make due the unowned runs that have this status for one of these reasons, or with None for any."""
 
     async def set_aside(self, run_id: str, status: str, reason: str, message: str) -> None:
         """Release a run whose events cannot be read or extended, and say why in its row."""
@@ -150,6 +150,12 @@ class Store(Protocol):
 
     async def tombstones(self, until: float) -> int:
         """How many were made by `until`."""
+
+    async def is_tombstone(self, run_id: str) -> bool:
+        """Whether the id is that of a run that has been removed, and is not free again."""
+
+    async def free_id(self, run_id: str) -> bool:
+        """Remove its tombstone, and say whether there was one."""
 
     async def free_ids(self, until: float, limit: int) -> int:
         """Remove up to `limit` of those tombstones, and return how many."""

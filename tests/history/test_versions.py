@@ -165,7 +165,7 @@ async def test_check_changes_nothing_and_counts_only_unfinished_runs_of_its_agen
         assert [await run.export() for run in runs] == before
 
 
-async def test_check_finds_a_tool_that_could_not_be_told_from_another(deploy):
+async def test_check_tells_a_tool_from_another_of_its_name(deploy):
     agent = errands((lose, "a"))
     async with deploy(agent) as runtime:
         await idle(await runtime.start(agent, {}))
@@ -174,7 +174,7 @@ async def test_check_finds_a_tool_that_could_not_be_told_from_another(deploy):
     async def namesake(call: Call) -> None:
         pass
 
-    assert [p.reason.code for p in (await deploy(errands(go)).check()).problems] == ["tool_ambiguous"]
+    assert (await deploy(errands(go)).check()).problems == []
 
 
 async def test_a_migration_in_the_middle_of_a_visit_hides_no_write_from_a_fork_or_a_rollback(deploy, world):

@@ -186,7 +186,7 @@ async def test_a_new_worker_that_cannot_help_a_parked_run_leaves_it_as_it_was(da
         assert await run.wait_idle() == before
 
 
-async def test_a_tool_is_found_by_name_and_one_that_is_missing_or_ambiguous_parks_the_run(path):
+async def test_a_write_whose_tool_is_missing_or_unclear_parks_the_run(path):
     def define():
         @tool(name="wire_money")
         async def wire() -> str:
@@ -194,20 +194,24 @@ async def test_a_tool_is_found_by_name_and_one_that_is_missing_or_ambiguous_park
 
         return wire
 
-    async def reason():
-        async with running(lambda ctx: ctx.call(tools[0]), path) as run:
+    async def reason(body):
+        async with running(body, path) as run:
             return (await run.wait_idle()).reason.code
 
+    async def calls_it(ctx):
+        return await ctx.call(tools[-1])
+
+    async def does_not(ctx):
+        pass
+
     tools = [define()]
-    assert await reason() == "unknown_outcome"
-    tools.append(define())
-    assert await reason() == "tool_ambiguous"
-    tools.clear()
-    toolbox._defined.pop("wire_money")  # As in a process that has never defined it.
-    assert await reason() == "tool_missing"
-    tools.append(define())
-    tools[0].reconcile(lambda: "found")
-    assert await reason() == "done"
+    assert await reason(calls_it) == "unknown_outcome"
+    toolbox._alive.pop("wire_money")  # As in a process that has never defined it.
+    assert await reason(does_not) == "tool_missing"
+    tools += [define(), define()]
+    assert await reason(does_not) == "tool_ambiguous"
+    tools[-1].reconcile(lambda: "found")
+    assert await reason(calls_it) == "done"
 
 
 async def test_a_write_resolved_as_not_applied_runs_again_with_the_same_key(database, doubtful):

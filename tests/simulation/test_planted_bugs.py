@@ -31,21 +31,24 @@ def bug(symptom, **weather):
 
 @bug("landed twice|ledger is wrong|has given up", deaths=0.03)
 def a_write_in_flight_at_a_death_is_run_again(patch):
-    patch(calls, "lost", lambda op, now, **_: iter([e.Deferred(op.id, op.intent.name, excused=True)]))
+    patch(calls, "lost", lambda live, op, now, **_: iter([e.Deferred(op.id, op.intent.name, excused=True)]))
 
 
 @bug("landed twice|ledger is wrong|has given up")
 def a_reconcile_is_believed_before_the_request_has_settled(patch):
     real = calls.looked
-    patch(
-        calls, "looked", lambda run, report, now: real(run, msgspec.structs.replace(report, began=2e18), now)
-    )
+
+    def looked(run, report, now):
+        op = run.journal.get(report.id)
+        return real(run, msgspec.structs.replace(report, settled=op and op.changed), now)
+
+    patch(calls, "looked", looked)
 
 
 @bug("landed twice|ledger is wrong|has given up", cuts=0.5, **UNEVENTFUL)
 def an_owner_that_lost_its_session_is_thought_to_have_stopped(patch):
     real = calls.lost
-    patch(calls, "lost", lambda op, now, certain, excused: real(op, now, certain=True, excused=excused))
+    patch(calls, "lost", lambda *given, certain, **rest: real(*given, certain=True, **rest))
 
 
 @bug("before its intent is on disk|published, but is not on disk")

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from perdure_storage.errors import Stale
-from perdure_storage.records import Guard, Letter, Post, Receipt
+from perdure_storage.records import Cancellation, Guard, Letter, Post, Receipt
 from support.stores import AGENT, change, new_run, row, send, standing
 
 
@@ -70,7 +70,7 @@ async def test_a_message_id_is_stored_once_even_after_it_was_read(store, other):
     await store.commit(change(key, 1, read=1))
 
     repeated = await other.post(Post("a", 6.0, b"x", "m"), lambda stored: pytest.fail("asked again"))
-    assert repeated == Receipt(seq=1)
+    assert repeated == Receipt(seq=1, repeated=True)
     assert (await send(other, "b", message_id="m")).position == 1
 
 
@@ -138,7 +138,7 @@ async def test_a_letter_from_a_commit_makes_an_unowned_run_due(store):
 
     await store.commit(change(key, 1, letters=[(to, b"news") for to in (*waking, "owned", "missing")]))
 
-    assert [(await row(store, to)).wake_at for to in (*waking, "owned")] == [1.0, 1.0, 0.5, None]
+    assert [(await row(store, to)).wake_at for to in (*waking, "owned")] == [0, 0, 0, None]
     assert [await bodies(store, to) for to in (*waking, "owned")] == [[b"news"]] * 4
 
 
@@ -149,10 +149,12 @@ async def test_a_broadcast_reaches_the_children_that_have_not_ended(store):
     await store.create(new_run("ended", parent="root", attached=True, standing=standing("completed")))
     await store.create(new_run("grandchild", parent="attached", attached=True))
 
-    await store.commit(change(key, 1, broadcasts=[(b"cancel", False), (b"budget", True)]))
+    await store.commit(
+        change(key, 1, broadcasts=[b"budget"], cancellations=[Cancellation(["root"], None, b"cancel")])
+    )
 
     got = [await bodies(store, run_id) for run_id in ("attached", "detached", "ended", "grandchild")]
-    assert got == [[b"cancel", b"budget"], [b"budget"], [], [b"budget"]]
+    assert got == [[b"budget", b"cancel"], [b"budget"], [], [b"budget", b"cancel"]]
 
 
 async def test_owners_that_write_to_each_other_lose_no_letter(store, other):

@@ -198,8 +198,8 @@ async def test_a_tombstone_stops_a_redelivered_start(runtime):
     again = await runtime.start(actor, Box(1), run_id="a")
     with pytest.raises(NotFound, match="pruned"):
         await again.result()
-    with pytest.raises(Conflict):
-        await runtime.start(actor, Box(2), run_id="a")
+    with pytest.raises(NotFound, match="free_id"):  # No hash is kept to tell one input from another.
+        await (await runtime.start(actor, Box(2), run_id="a")).result()
     assert await ids(runtime) == []
 
     assert await runtime.prune(Retention(ids=0)) == Pruned(ids=1)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, overload
@@ -55,8 +54,8 @@ class AgentCode:
     hooks: dict[str, Callable[..., Awaitable[Any]]] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
     migrations: dict[int, Migration] = field(default_factory=dict)
-    tools: weakref.WeakSet[ToolCode] = field(default_factory=weakref.WeakSet)
-    """The tools that its steps have called in this process."""
+    tools: list[ToolCode] = field(default_factory=list)
+    """The tools that it lists by name, as a `ModelAgent` does."""
     require_fit: Callable[[RunState, Mapping[str, bytes]], None] | None = None
     """For `check`: raises `Unfit` for a run, given with its large values, that only the agent can judge."""
 

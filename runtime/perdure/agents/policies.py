@@ -42,7 +42,7 @@ def retry_delay(retry: Retry, attempt: int, error: BaseException) -> float:
         try:
             asked: Any = getattr(source, "retry_after", None)
             return max(delay, seconds(float(asked) if isinstance(asked, str) else asked))
-        except (TypeError, ValueError):
+        except Exception:  # It may be a property, and raise anything.
             continue
     return delay
 

@@ -59,6 +59,13 @@ class Roster:
         newer = [code for code in self._codes.values() if code.name == name and code.version > version]
         return max(newer, key=lambda code: (version in code.migrations, code.version), default=None)
 
+    def as_newest(self, name: str, version: int, state: bytes) -> Any:
+        """A stored state in the type of its agent's newest version, or `Unfit`."""
+        code = self.newest.get(name)
+        if code and 0 < version < code.version:
+            return _migrate(code, version, "", state).state
+        return self.fit(name, version, code.first_step if code else "", state).state
+
     def fit(self, name: str, version: int, step: str, state: bytes) -> Fit:
         """Decode a stored state for today's code, migrating it if need be, or raise `Unfit`."""
         code = self.code_for(name, version)

@@ -1,8 +1,16 @@
-"""A tool as the engine sees it, and finding one by its stored name."""
+"""A tool as the engine sees it, and finding the one that made a recorded write.
 
-import gc
+A name is not enough for that: one factory can make a tool for each of many banks. So a write's
+intent also holds its tool's `definition`: a random token, which only the process that made the tool
+knows, and for a function at the top of a module, the place where it is written. Where neither
+helps, as for a closure after a crash, the step is asked (see `steps.finding`).
+"""
+
+import inspect
+import os
 import weakref
-from collections.abc import Callable, Container
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +18,7 @@ import msgspec
 from msgspec import Raw
 
 from perdure.agents.policies import Limit, Retry
+from perdure.agents.running import current
 from perdure.agents.signature import Arguments, Function, Signature
 from perdure.core.operations import EffectClass, Intent, Scope
 from perdure.values.codec import Codec, codec_for
@@ -41,6 +50,9 @@ class ToolCode:
     undoing: bool = False
     """Whether it is a compensation, and so has the signature of the tool that it undoes."""
     step_only: bool = False
+    token: str = ""
+    place: str = ""
+    made_in_step: bool = False
 
     @property
     def result(self) -> Codec[Any]:
@@ -56,6 +68,7 @@ class ToolCode:
             *(attempts, self.settle, self.timeout, self.version),
             undoes=key if self.undoing else None,
             step_only=self.step_only,
+            definition=None if self.effect == "read" or self.step_only else _stored_definition(self),
         )
 
     def inputs(self, stored: bytes) -> tuple[Arguments, *tuple[Any, ...]]:
@@ -68,19 +81,51 @@ class ToolCode:
         return self.signature.decode(bytes(undo.arguments), "arguments"), result
 
 
-_defined: dict[str, weakref.WeakSet[ToolCode]] = {}
+_ONE_OF_MANY = "+"
+"""Ends the stored definition of a tool that may have had others of its name beside it."""
+
+_alive: dict[str, weakref.WeakSet[ToolCode]] = {}
+_ever = Counter[str]()
+"""How many tools have had each name, and each place in a module. Unlike `_alive`, no collector changes it."""
 
 
 def register(code: ToolCode) -> ToolCode:
-    _defined.setdefault(code.name, weakref.WeakSet()).add(code)
+    function = code.function.function
+    if not code.undoing:  # A compensation keeps those of the tool that it undoes.
+        plain = inspect.isfunction(function) and not function.__closure__ and "<" not in function.__qualname__
+        code.token = os.urandom(6).hex()
+        code.place = f"{function.__module__}:{function.__qualname__}" if plain else ""
+    code.made_in_step = current.get() is not None
+    _alive.setdefault(code.name, weakref.WeakSet()).add(code)
+    _ever.update([code.name, f"{code.name} {code.place}"])
     return code
 
 
-def named(name: str, preferred: Container[ToolCode] = ()) -> list[ToolCode]:
-    """The tools of that name in this process, or only the preferred ones if there are any."""
-    defined = _defined.get(name, ())
-    if found := [code for code in defined if code in preferred]:
-        return found
-    if len(defined) > 1:
-        gc.collect()  # A definition that has been replaced may linger in a reference cycle.
-    return list(defined)
+def maker(intent: Intent, declared: Iterable[ToolCode]) -> ToolCode | None:
+    """The tool that made a write, if that is certain. `declared` are those that its agent lists by name."""
+    token, _, place = (intent.definition or "").rstrip(_ONE_OF_MANY).partition(" ")
+    only_one_there = bool(place) and _ever[f"{intent.name} {place}"] == 1
+    for code in _alive.get(intent.name, ()):
+        if code.token == token or (only_one_there and code.place == place):
+            return code
+    return next((code for code in declared if code.name == intent.name), None)
+
+
+def only_candidate(intent: Intent) -> ToolCode | None:
+    """The tool of that name, if neither this process nor the one that made the write has had another."""
+    if (intent.definition or "").endswith(_ONE_OF_MANY):
+        return None
+    return next((code for code in _alive.get(intent.name, ()) if _is_alone(code)), None)
+
+
+def candidates(intent: Intent, declared: Iterable[ToolCode] = ()) -> list[ToolCode]:
+    """The tools that may have made a call, for checks and advice. Nothing is run on the strength of it."""
+    return [code] if (code := maker(intent, declared)) else list(_alive.get(intent.name, ()))
+
+
+def _is_alone(code: ToolCode) -> bool:
+    return _ever[code.name] == 1 and not code.made_in_step
+
+
+def _stored_definition(code: ToolCode) -> str:
+    return f"{code.token} {code.place}{'' if _is_alone(code) else _ONE_OF_MANY}"

@@ -104,7 +104,7 @@ class ModelAgent(Agent[State, Result]):
             if not isinstance(each, Tool):
                 raise TypeError(f"tools= takes tools, not {each!r}. Decorate the function with @tool.")
             self._offers.add(each)
-            self._code.tools.add(each._code)  # So that recovery prefers it to another of its name.
+            self._code.tools.append(each._code)
         for function in planning_actions.ACTIONS if planning else ():
             self.action(function)
         if self._finishes:
@@ -222,7 +222,7 @@ class ModelAgent(Agent[State, Result]):
         return "turn", await self._offers.answer(ctx, calls)
 
     def _require_fit(self, run: RunState, large: Mapping[str, bytes]) -> None:
-        for effect in effects_of(run, large):
+        for effect in effects_of(list(run.journal.values()), run.step, large):
             if effect.tool == REPLY and effect.status == "succeeded":
                 self._offers.require_fit(run, large, msgspec.convert(effect.result, Message).tool_calls)
 

@@ -93,7 +93,7 @@ class RecordedModel:
             async for event in stream:
                 if prompt.turn is not None and (text := _text_of(event)):
                     call.emit(wire.whole_text(text))
-        return wire.message_of(stream.get(), call.idempotency_key[:12])
+        return wire.message_of(stream.get(), call.idempotency_key[:12], prompt.messages)
 
 
 async def _asking(prompt: Prompt, call: Awaitable[Message]) -> Message:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -53,13 +53,15 @@ def request_of(
     return [*history, ModelRequest(parts, instructions=instructions or None, metadata={"turn": turn})]
 
 
-def message_of(response: ModelResponse, spare_id: str) -> Message:
+def message_of(response: ModelResponse, spare_id: str, earlier: Iterable[Message] = ()) -> Message:
     """A message that can be stored whatever the model wrote, and in which each call has an id of its own."""
+    taken = {call.id: call.arguments for message in earlier for call in message.tool_calls}
     calls: dict[str, ToolCall] = {}
     for index, part in enumerate(response.tool_calls):
-        if part.tool_call_id in calls or not _CALL_ID.fullmatch(part.tool_call_id):
+        reused = taken.get(part.tool_call_id, arguments := _arguments(part)) != arguments
+        if reused or part.tool_call_id in calls or not _CALL_ID.fullmatch(part.tool_call_id):
             part.tool_call_id = f"call_{spare_id}_{index}"
-        calls[part.tool_call_id] = ToolCall(part.tool_call_id, whole_text(part.tool_name), _arguments(part))
+        calls[part.tool_call_id] = ToolCall(part.tool_call_id, whole_text(part.tool_name), arguments)
     metadata: dict[str, Any] = {}
     if response.finish_reason in ("length", "content_filter", "error"):
         metadata["finish_reason"] = response.finish_reason

@@ -1,10 +1,15 @@
 """The commands that need more than a message in the inbox."""
 
+import asyncio
+import contextlib
 import uuid
 from typing import Any
 
+import msgspec
+
 from perdure.agents import toolbox
 from perdure.client import watching
+from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.operations import ABSENT
 from perdure.core.status import Status
@@ -12,14 +17,18 @@ from perdure.engine import inbox
 from perdure.engine.engine import Engine
 from perdure.errors import Conflict, InvalidValue, NotFound
 from perdure.steps import rollback
-from perdure.stored import checkpoints
+from perdure.stored import checkpoints, reading
 from perdure.stored.ledger import Ledger
 from perdure.values import blobs
 from perdure.values.codec import plain
 from perdure.values.text import checked_name, remark
 from perdure_storage.records import Receipt
+from perdure_storage.store import Store
 
 NO_RESULT: Any = object()
+WORKER_CHECK_SECONDS = 0.5
+UNCLAIMED_SECONDS = 30.0
+"""A rollback that no worker takes for this long has none that can: they are too old for it, or full."""
 
 
 async def send(
@@ -43,7 +52,40 @@ async def send(
         wants_reply,
         by=remark(by),
     )
-    return await inbox.post(engine, run_id, signal, large)
+    receipt = await inbox.post(engine, run_id, signal, large)
+    if receipt.repeated and (earlier := await _earlier(engine.store, run_id, receipt.seq, signal)):
+        if await _differs(engine.store, earlier, signal, large):
+            await inbox.post(engine, run_id, m.Duplicate(name, message_id or "", by=signal.by))
+        if wants_reply and not earlier.wants_reply:
+            raise Conflict(
+                f"Run {run_id!r} has had the message {message_id!r} from send(), so it kept no reply."
+                " Use request() for each delivery of a message, or give this one another message_id."
+            )
+    return receipt
+
+
+async def _earlier(
+    store: Store, run_id: str, after: int, signal: m.Signal
+) -> m.Signal | e.SignalReceived | None:
+    """The signal that first had this message id. The inbox comes first, since it may be read meanwhile."""
+    stored = await store.load(run_id)
+    for letter in stored.letters if stored else ():
+        unread = m.decode_command(letter.body)
+        if isinstance(unread, m.Signal) and unread.message_id == signal.message_id:
+            return unread
+    async for page in reading.pages(store, run_id, after, [e.SignalReceived.kind]):
+        for row in page:
+            received = e.decode(row.kind, row.body)
+            if isinstance(received, e.SignalReceived) and received.message_id == signal.message_id:
+                return received
+    return None
+
+
+async def _differs(
+    store: Store, earlier: m.Signal | e.SignalReceived, later: m.Signal, large: dict[str, bytes]
+) -> bool:
+    before, now = [await reading.unpack(store, bytes(each.payload), dict(large)) for each in (earlier, later)]
+    return earlier.name != later.name or msgspec.json.decode(before) != msgspec.json.decode(now)
 
 
 async def request(engine: Engine, run_id: str, name: str, payload: object, message_id: str | None) -> Any:
@@ -83,7 +125,7 @@ async def resolve(
     if applied is not False:
         data = plain(None if result is NO_RESULT else result, "result")
         code = engine.roster.newest.get((await watching.row_of(engine, run_id)).agent)
-        if code and len(tools := toolbox.named(op.intent.name, code.tools)) == 1:
+        if code and len(tools := toolbox.candidates(op.intent, code.tools)) == 1:
             tools[0].result.decode(data, "result")
         stored = blobs.pack(data, large)
     try:
@@ -100,14 +142,23 @@ async def redrive(engine: Engine, run_id: str, accept_divergence: bool, by: str 
 
 
 async def roll_back(engine: Engine, run_id: str, to: int | None, by: str | None) -> None:
-    """Wait for the rollback to end or park, if there is a worker to do it."""
+    """Wait for the rollback to end or park, for as long as there is a worker to do it."""
     to = 1 if to is None else to
     await _require_payloads(engine, run_id, to, "roll back")
     await rollback.require_reachable(engine.store, run_id, to)
     await inbox.post(engine, run_id, m.RollBack(to, by=remark(by)))
     agent = (await watching.row_of(engine, run_id)).agent
-    if any(agent in worker.agents for worker in await engine.store.workers()):
-        await watching.until(engine, run_id, lambda row: row.status != Status.RUNNING and row.owner is None)
+    idle_checks = 0
+    while any(agent in worker.agents for worker in await engine.store.workers()):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(WORKER_CHECK_SECONDS):  # The worker may die, and that is no event.
+                await watching.until(
+                    engine, run_id, lambda row: row.status != Status.RUNNING and not row.owner
+                )
+                return
+        idle_checks = idle_checks + 1 if (await watching.row_of(engine, run_id)).wake_at == 0 else 0
+        if idle_checks * WORKER_CHECK_SECONDS >= UNCLAIMED_SECONDS:
+            return
 
 
 async def _require_payloads(engine: Engine, run_id: str, checkpoint_id: int, action: str) -> None:

@@ -47,7 +47,7 @@ async def changed(engine: Engine, watch: Watch) -> None:
 
 async def row_of(engine: Engine, run_id: str) -> RunRow:
     if not (rows := await engine.store.rows([run_id])):
-        raise reading.missing(run_id)
+        raise await reading.missing(engine.store, run_id)
     return rows[0]
 
 
@@ -55,7 +55,7 @@ async def until(engine: Engine, run_id: str, done: Callable[[RunRow], bool]) -> 
     with engine.feed.watch(run_id) as watch:
         while True:
             if (stored := await engine.store.load(run_id)) is None:
-                raise reading.missing(run_id)
+                raise await reading.missing(engine.store, run_id)
             if done(stored.row):
                 return stored.row, reading.restored(stored)
             await changed(engine, watch)
@@ -118,8 +118,8 @@ async def events(
     if not isinstance(after, int) or not 0 <= after < 2**62:
         raise InvalidValue(f"after= takes the seq of an event, or 0, not {after!r}.")
     with engine.feed.watch(run_id, holding=holding) as watch:
+        row = first = await row_of(engine, run_id)  # First, so that no event before the run's end is missed.
         while True:
-            row = await row_of(engine, run_id)  # First, so that no event before the run's end is missed.
             async for page in reading.pages(engine.store, run_id, after, kinds):
                 for event in [row for row in page if row.body.find(holding) >= 0]:
                     large = await reading.fetch(engine.store, blobs.references(event.body), {})
@@ -131,8 +131,18 @@ async def events(
                 after = page[-1].seq
             after = max(after, row.seq)
             if not follow or (Status(row.status).ended and (holding or row.owner is None)):
+                await _still_there(engine, first)  # Or the stream would seem whole, and be cut short.
                 return
             await changed(engine, watch)
+            row = await _still_there(engine, first)
+
+
+async def _still_there(engine: Engine, earlier: RunRow) -> RunRow:
+    """The run's row as it is now. A later run that has taken a freed id is not that run."""
+    row = await row_of(engine, earlier.id)
+    if (row.key, row.created_at) != (earlier.key, earlier.created_at):
+        raise NotFound(f"Run {row.id!r} was deleted while this followed it, and its id is now another's.")
+    return row
 
 
 async def chunks(engine: Engine, run_id: str, after: str | None, follow: bool) -> AsyncIterator[Chunk]:
@@ -152,5 +162,7 @@ async def reply(engine: Engine, run_id: str, after: int, message_id: str) -> Any
         if event.data.get("message_id") == message_id:
             if error := event.data.get("error"):
                 raise InvalidValue(error)
-            return event.data.get("value")
+            if "value" not in event.data:
+                raise NotFound(f"Run {run_id!r} replied to that request, but its reply has been pruned.")
+            return event.data["value"]
     raise RunEnded(f"Run {run_id!r} has ended without replying.")

@@ -9,13 +9,14 @@ from perdure.core import budget, matcher
 from perdure.core import events as e
 from perdure.core.fold import ONE_CALL
 from perdure.core.live import Live
-from perdure.core.messages import Attempted, Equipped, Looked
-from perdure.core.operations import Failure, Operation, Reason
+from perdure.core.messages import Attempted, Equipped, Late, Looked
+from perdure.core.operations import CLIENT, Failure, Operation, Reason
 from perdure.core.state import RunState
 from perdure.core.status import held
 from perdure.core.waits import Outputs
 
 MAX_FAILED_CHECKS = 3
+_STILL_RUNNING = Failure("Interrupted", "the worker lost the run while it was making the call")
 RESOLVE = "Find out whether it happened, then resolve({0}, result=...) or resolve({0}, applied=False)."
 
 
@@ -60,7 +61,7 @@ def dispatch(run: RunState, live: Live, now: float) -> Outputs:
         yield e.Started(id_, name, op.attempts + 1)
 
 
-def attempted(run: RunState, report: Attempted, now: float) -> Outputs:
+def attempted(run: RunState, live: Live, report: Attempted, now: float) -> Outputs:
     op = run.journal.get(report.id)
     if op is None or op.attempts != report.attempt or op.status not in ("started", "unknown"):
         return
@@ -73,32 +74,32 @@ def attempted(run: RunState, report: Attempted, now: float) -> Outputs:
     harmless = op.intent.effect == "read" or (report.how in ("not_applied", "not_begun") and not op.doubt)
     if not harmless:
         overdue = report.how == "overdue"
-        yield e.Unknown(id_, name, report.error, due, now + op.intent.settle, cut, overdue)
+        yield e.Unknown(id_, name, report.error, due, now + op.intent.settle, cut, overdue, live.clock)
         if overdue:
             message = f"{name} has outlived its timeout and is still running. Its outcome will be recorded."
             yield e.Stuck(id_, name, Reason("overdue", message))
     elif cut:
         yield e.Deferred(id_, name, excused=True)
     elif report.retry and not op.exhausted:
-        yield e.Deferred(id_, name, report.error, due)
+        yield e.Deferred(id_, name, report.error, due, clock=live.clock)
     else:
         yield e.Failed(id_, name, report.error)
 
 
-def lost(op: Operation, now: float, *, certain: bool, excused: bool) -> Outputs:
+def lost(live: Live, op: Operation, now: float, *, certain: bool, running: bool, excused: bool) -> Outputs:
     """Nobody is left to report on this attempt. Unless its end is `certain`, it may still be running."""
     intent = op.intent
     error = Failure("Interrupted", "the process stopped before the outcome was recorded")
     if intent.effect == "read":
         yield e.Deferred(op.id, intent.name, error, excused=excused)
         return
-    if certain:
+    if certain and not running:
         believe_at = now + intent.settle
-    elif intent.timeout is not None and not op.overdue:
+    elif intent.timeout is not None and not (op.overdue or running):
         believe_at = max(now, (op.started_at or now) + intent.timeout) + intent.settle
     else:
         believe_at = None
-    yield e.Unknown(op.id, intent.name, error, believe_at=believe_at, excused=excused)
+    yield e.Unknown(op.id, intent.name, error, believe_at=believe_at, excused=excused, clock=live.clock)
 
 
 def looked(run: RunState, report: Looked, now: float) -> Outputs:
@@ -116,10 +117,34 @@ def looked(run: RunState, report: Looked, now: float) -> Outputs:
     elif op.believe_at is None:
         why = "its reconcile finds nothing, but the worker that sent it may be alive and it has no timeout"
         yield e.Stuck(id_, name, unsettled(op, "owner_may_live", why))
-    elif report.began < op.believe_at:
+    elif report.settled != op.changed:
         yield e.Checked(id_, name, op.believe_at)
     else:
-        yield e.Deferred(id_, name, due=op.due)
+        yield e.Deferred(id_, name, due=op.due, clock=op.clock)
+
+
+def heard_late(run: RunState, news: Late) -> Outputs:
+    """A thread that was given up for lost is still running, or has ended."""
+    op = run.journal.get(news.effect)
+    if op is None or op.attempts != news.attempt or op.status not in ("pending", "unknown"):
+        return
+    if news.returned:
+        yield e.Succeeded(op.id, op.intent.name, news.result, news.error)
+    elif news.error:
+        yield e.Unknown(op.id, op.intent.name, news.error, believe_at=news.at + op.intent.settle)
+    elif op.believe_at is not None or op.status == "pending":
+        yield e.Unknown(op.id, op.intent.name, _STILL_RUNNING)
+
+
+def retime(run: RunState, live: Live, now: float) -> Outputs:
+    """Keep each retry delay and `settle` as long as it was meant to be, whatever the system clock does."""
+    for op in run.unfinished():
+        if (then := op.clock) is None or op.status == "started":
+            continue
+        if then == CLIENT and live.clock != CLIENT:
+            yield e.Rescheduled(op.id, op.intent.name, now - (op.ended_at or now), live.clock)
+        elif live.clock and live.clock.process == then.process and live.clock != then:
+            yield e.Rescheduled(op.id, op.intent.name, live.clock.offset - then.offset, live.clock)
 
 
 def equipped(run: RunState, report: Equipped) -> Outputs:

@@ -7,12 +7,12 @@ a refusal whether or not a worker is up, and again in the actor that reads it.
 from msgspec import Raw
 
 from perdure.bounds import MAX_WAITING_SIGNALS
-from perdure.core import budget, waits
+from perdure.core import budget, calls, waits
 from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.operations import Decision, Failure, Reason
 from perdure.core.state import RunState
-from perdure.core.status import Status, status
+from perdure.core.status import Status, redrivable, status
 from perdure.core.waits import Outputs
 from perdure.errors import Conflict, NotFound, RequestClosed, RunEnded
 
@@ -30,6 +30,10 @@ def obey(run: RunState, command: m.Command) -> Outputs:
                 command.wants_reply,
                 command.by,
             )
+        case m.Duplicate():
+            yield e.SignalConflicted(command.name, command.message_id, command.by)
+        case m.Late():
+            yield from calls.heard_late(run, command)
         case m.Decide():
             yield from _decide(run, command)
         case m.Ended():
@@ -69,7 +73,7 @@ def obey(run: RunState, command: m.Command) -> Outputs:
         case m.SetBudget() | m.Recheck():
             if isinstance(command, m.SetBudget):
                 yield e.BudgetSet(command.budget, command.by)
-                yield m.Broadcast(m.Recheck(), descendants=True)
+                yield m.Broadcast(m.Recheck())
             if run.hold and run.hold.code == budget.CODE:
                 yield e.RunUnparked()
 
@@ -156,10 +160,8 @@ def _resolve(run: RunState, command: m.Resolve) -> Outputs:
 
 
 def _redrive(run: RunState, command: m.Redrive) -> Outputs:
-    now, why = status(run)
-    collateral = why is not None and why.code in ("parent_ended", "sibling_failed")
-    if now not in (Status.FAILED, Status.NEEDS_ATTENTION) and not collateral:
-        raise Conflict(f"Run {run.id!r} is {now}. Only a failed or parked run can be redriven.")
+    if not redrivable(run):
+        raise Conflict(f"Run {run.id!r} is {status(run)[0]}. Only a failed or parked run can be redriven.")
     escaped = [run.journal[id_] for id_ in run.escaped if id_ in run.journal]
     yield e.RunRedriven(command.accept_divergence, command.by)
     for op in escaped:

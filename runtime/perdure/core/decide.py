@@ -33,7 +33,7 @@ def read(run: RunState, letter: Letter) -> Outputs:
 def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
     match report:
         case m.Attempted():
-            yield from calls.attempted(run, report, now)
+            yield from calls.attempted(run, live, report, now)
         case m.Loaded():
             yield from _recover(run, live, report, now)
         case m.Looked():
@@ -107,7 +107,8 @@ def _recover(run: RunState, live: Live, report: m.Loaded, now: float) -> Outputs
     alone = report.deaths > ALONE_FROM_DEATHS
     for op in run.unfinished():
         if (op.status == "started" or op.overdue) and op.id not in live.flying:
-            yield from calls.lost(op, now, certain=report.death_is_certain or not died, excused=not alone)
+            certain, running = report.death_is_certain or not died, op.id in report.still_running
+            yield from calls.lost(live, op, now, certain=certain, running=running, excused=not alone)
     if run.crash:
         yield e.ActorRestarted(run.restarts + 1)
     if died and run.deaths >= MAX_DEATHS and not held(run):

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from perdure.core.operations import ABSENT, Decision, Failure, Inherited, Intent, Reason
+from perdure.core.operations import ABSENT, ClockMark, Decision, Failure, Inherited, Intent, Reason
 from perdure.core.state import Brood, Origin
 from perdure_storage.records import Allowance, Usage
 
@@ -227,6 +227,15 @@ class SignalRejected(SignalReplied):
     kind = "signal.rejected"
 
 
+class SignalConflicted(Event):
+    """It was dropped for its message id, though it differs from the earlier signal with that id."""
+
+    kind = "signal.conflicted"
+    name: str
+    message_id: str
+    by: str | None = None
+
+
 class ChildEnded(Event):
     kind = "child.ended"
     spawn: str
@@ -335,6 +344,7 @@ class Deferred(OperationEvent):
     error: Failure | None = None
     due: float | None = None
     excused: bool = False
+    clock: ClockMark | None = None
 
 
 class Unknown(OperationEvent):
@@ -344,6 +354,7 @@ class Unknown(OperationEvent):
     believe_at: float | None = None
     excused: bool = False
     overdue: bool = False
+    clock: ClockMark | None = None
 
 
 class Checked(OperationEvent):
@@ -352,6 +363,14 @@ class Checked(OperationEvent):
     kind = ".checked"
     check_at: float
     error: Failure | None = None
+
+
+class Rescheduled(OperationEvent):
+    """The clock that timed it has been stepped, or was a client's. Its times move by `seconds`."""
+
+    kind = ".rescheduled"
+    seconds: float
+    clock: ClockMark | None = None
 
 
 class Stuck(OperationEvent):

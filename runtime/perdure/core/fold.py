@@ -274,6 +274,11 @@ def _signal_received(run: RunState, event: e.SignalReceived, at: float) -> None:
 
 
 @_rule
+def _signal_conflicted(run: RunState, event: e.SignalConflicted, at: float) -> None:
+    """It is only for the record."""
+
+
+@_rule
 def _signal_replied(run: RunState, event: e.SignalReplied, at: float) -> None:
     run.unanswered = [waiting for waiting in run.unanswered if waiting[0] != event.signal]
 
@@ -336,9 +341,9 @@ def _requested(run: RunState, event: e.Requested, at: float) -> None:
 
 @_rule
 def _decided(run: RunState, event: e.Decided, at: float) -> None:
-    request = run.journal[event.id].request
-    assert request
-    request.decision, run.waiting = event.decision, False
+    op = run.journal[event.id]
+    assert op.request
+    op.request, run.waiting = Request(op.request.id, op.request.expires_at, event.decision), False
 
 
 @_rule
@@ -354,7 +359,7 @@ def _attempt_started(run: RunState, event: e.Started, at: float) -> None:
 def _streamed(run: RunState, event: e.Streamed, at: float) -> None:
     op = run.journal[event.id]
     op.streamed = True
-    op.output += event.chunks
+    op.output = op.output + event.chunks  # A new list, since a turn may keep the old one.
 
 
 @_rule
@@ -369,7 +374,7 @@ def _noted(run: RunState, event: e.Noted, at: float) -> None:
         run.usage += event.charge
     if op := run.journal.get(event.id):
         op.external_id = event.external_id or op.external_id
-        op.versions.update(event.versions)
+        op.versions = op.versions | event.versions
 
 
 @_rule
@@ -392,14 +397,14 @@ def _operation_failed(run: RunState, event: e.Failed, at: float) -> None:
 def _deferred(run: RunState, event: e.Deferred, at: float) -> None:
     op = _move(run, event, "pending")
     op.error, op.due, op.doubt, op.ended_at = event.error or op.error, event.due, False, at
-    op.excused += event.excused
+    op.excused, op.clock = op.excused + event.excused, event.clock
 
 
 @_rule
 def _unknown(run: RunState, event: e.Unknown, at: float) -> None:
     op = _move(run, event, "unknown")
     op.error, op.due, op.doubt, op.overdue, op.ended_at = event.error, event.due, True, event.overdue, at
-    op.check_at, op.believe_at, op.failed_checks = at, event.believe_at, 0
+    op.check_at, op.believe_at, op.failed_checks, op.clock = 0.0, event.believe_at, 0, event.clock
     op.excused = min(op.excused + event.excused, op.attempts)
 
 
@@ -411,6 +416,14 @@ def _checked(run: RunState, event: e.Checked, at: float) -> None:
 
 
 @_rule
+def _rescheduled(run: RunState, event: e.Rescheduled, at: float) -> None:
+    op = run.journal[event.id]
+    times = op.due, op.check_at, op.believe_at
+    op.due, op.check_at, op.believe_at = (when and when + event.seconds for when in times)
+    op.clock = event.clock
+
+
+@_rule
 def _stuck(run: RunState, event: e.Stuck, at: float) -> None:
     run.journal[event.id].stuck = event.reason
 
@@ -418,7 +431,7 @@ def _stuck(run: RunState, event: e.Stuck, at: float) -> None:
 @_rule
 def _reopened(run: RunState, event: e.Reopened, at: float) -> None:
     op = _move(run, event, "unknown" if event.doubt else "pending")
-    op.excused, op.doubt, op.due, op.check_at, op.failed_checks = op.attempts, event.doubt, None, at, 0
+    op.excused, op.doubt, op.due, op.check_at, op.failed_checks = op.attempts, event.doubt, None, 0.0, 0
     op.result = ABSENT
 
 

@@ -5,9 +5,9 @@ from typing import Literal, final
 from msgspec import Raw, Struct
 
 from perdure.core.events import VisitEnd
-from perdure.core.operations import ABSENT, Failure, Intent, Reason
+from perdure.core.operations import ABSENT, ClockMark, Failure, Intent, Reason
 from perdure.core.state import Brood, RunState
-from perdure_storage.records import Account, LogRow, NewRun
+from perdure_storage.records import Account, LogRow, MemoryChange, NewRun
 
 
 @final
@@ -32,6 +32,8 @@ class Ask(Struct, gc=False):
     rejection: str | None = None
     brood: Brood | None = None
     children: list[NewRun] = []
+    memory: MemoryChange | None = None
+    """What to change in memory, in the commit that records the result."""
 
 
 @final
@@ -89,6 +91,8 @@ class Live(Struct):
     stopping: bool = False
     halted: bool = False
     """Whether the time to stop gracefully is over."""
+    clock: ClockMark | None = None
+    """How this process's clock stands, if it is one that can be set or wrong."""
     refitted: bool = False
     """Whether today's code has been tried against what parked the run."""
     entry: Entry | None = None

@@ -12,9 +12,9 @@ from msgspec import Raw
 from perdure.core import events as e
 from perdure.core import waits
 from perdure.core.live import Ask, Entry
-from perdure.core.messages import Create, Send, Watch
+from perdure.core.messages import Create, Ended, Send, Watch
 from perdure.core.operations import REPEATED, Inherited, Intent, Operation, Reason
-from perdure.core.state import RunState
+from perdure.core.state import Outcome, RunState
 from perdure.core.waits import Outputs
 
 
@@ -130,6 +130,8 @@ def _open(run: RunState, ask: Ask, now: float) -> Outputs:
     due = ask.until if ask.timeout is None else now + ask.timeout
     if intent.kind == "value":
         yield _record(ask)
+        if ask.memory:
+            yield ask.memory
     elif intent.kind == "reply":
         yield from _reply(run, ask)
     elif ask.brood:
@@ -145,7 +147,8 @@ def _open(run: RunState, ask: Ask, now: float) -> Outputs:
         elif intent.kind == "join" and ask.result:
             yield e.Succeeded(id_, name, ask.result)
         elif intent.kind == "join":
-            yield Send(name, Watch(run.id))
+            gone = Outcome("failed", Reason("deleted", "It has been deleted."), ("", 0))
+            yield Send(name, Watch(run.id), bounce=Ended(name, gone))
 
 
 def _reply(run: RunState, ask: Ask) -> Outputs:

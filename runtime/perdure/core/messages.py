@@ -68,6 +68,27 @@ class Signal(_Command):
     wants_reply: bool = False
 
 
+class Duplicate(_Command):
+    """A signal was dropped for its message id, though it differs from the earlier one with that id."""
+
+    name: str
+    message_id: str
+
+
+class Late(_Command):
+    """News of an attempt, from a worker that has lost the run while it was making it.
+
+    If it has neither `returned` nor met an `error`, it is still running.
+    """
+
+    effect: str
+    attempt: int
+    at: float
+    returned: bool = False
+    result: Raw = ABSENT
+    error: Failure | None = None
+
+
 class SetBudget(_Command):
     budget: Allowance | None = None
 
@@ -104,6 +125,8 @@ Command = (
     | Resolve
     | Decide
     | Signal
+    | Duplicate
+    | Late
     | SetBudget
     | Recheck
     | Dequeue
@@ -120,14 +143,28 @@ decode_command = msgspec.json.Decoder(Command).decode
 class Send(Struct):
     run_id: str
     command: Command
+    bounce: Command | None = None
+    """What the sender is sent in return if there is no such run."""
 
 
 @final
 class Broadcast(Struct):
-    """To every attached child that has not ended, or to all such `descendants`, attached or not."""
+    """To every descendant that has not ended, attached or not."""
 
     command: Command
-    descendants: bool = False
+
+
+@final
+class CancelFamily(Struct):
+    """Cancel every attached descendant of these runs at once, and with a `reason` the runs themselves."""
+
+    run_ids: list[str]
+    reason: Reason | None = None
+
+
+CANCEL_DESCENDANT = msgspec.json.encode(
+    Cancel(Reason("parent_ended", "Its parent, or an earlier ancestor, has ended or been cancelled."))
+)
 
 
 @final
@@ -143,6 +180,8 @@ class Loaded(Struct):
 
     deaths: int
     death_is_certain: bool = True
+    still_running: frozenset[str] = frozenset()
+    """The writes that threads of this process are still making for an earlier actor of the run."""
 
 
 class Fitted(Struct):
@@ -203,11 +242,12 @@ class Attempted(Struct):
 
 
 class Looked(Struct):
-    """What a reconcile that began at `began` found. With no result and no error, it found nothing."""
+    """What a reconcile found. With no result and no error, it found nothing."""
 
     id: str
     attempt: int
-    began: float
+    settled: int | None
+    """If it began after the attempt had had its time to settle: the operation's `changed` just then."""
     found: bool = False
     result: Raw = ABSENT
     error: Failure | None = None

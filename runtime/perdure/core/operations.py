@@ -39,6 +39,17 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     traceback: str | None = None
 
 
+class ClockMark(Struct, frozen=True, array_like=True, gc=False):
+    """How a process's system clock stood against its monotonic one, so that a later step can be measured."""
+
+    process: str
+    offset: float = 0.0
+
+
+CLIENT = ClockMark("client")
+"""The mark of a process that executes no agents. Its clock may be anything, so a worker times anew."""
+
+
 class Intent(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a step asked for. The `id` is derived from the call's identity, so asking again finds it."""
 
@@ -60,6 +71,8 @@ class Intent(Struct, frozen=True, omit_defaults=True, gc=False):
     """The effect that a compensation undoes."""
     step_only: bool = False
     """Its code exists only while its step runs, so it is never looked up by name, reconciled or undone."""
+    definition: str | None = None
+    """Which of the tools of that name makes the write. See `toolbox`."""
 
     def __str__(self) -> str:
         arguments = bytes(self.arguments).decode()
@@ -109,9 +122,11 @@ class Operation(Struct, omit_defaults=True, gc=False):
     overdue: bool = False
     """Whether its thread has outlived its timeout."""
     check_at: float | None = None
-    """When to reconcile."""
+    """When to reconcile. 0 is at once."""
     believe_at: float | None = None
     """From when a reconcile that finds nothing is believed. None is never."""
+    clock: ClockMark | None = None
+    """The clock that set `due`, `check_at` and `believe_at`."""
     failed_checks: int = 0
     stuck: Reason | None = None
     started_at: float | None = None

@@ -10,6 +10,8 @@ LINGER_SECONDS = 10.0
 """A retry or reconcile due sooner than this is waited for in memory; a later one, on disk."""
 DIVERGENCE_SECONDS = 2.0
 CATCH_UP_SECONDS = 0.25
+SETTLING_SPINS = 25
+"""Turns of the event loop in which a step that is not really blocked would have asked for something."""
 
 
 def is_wait(op: Operation, now: float) -> bool:

@@ -72,6 +72,13 @@ def status(run: RunState) -> tuple[Status, Reason | None]:
     return _RUNNING if run.started or run.rollback else _CREATED
 
 
+def redrivable(run: RunState) -> bool:
+    """Whether it has failed, is parked, or was cancelled only for another run's sake."""
+    now, why = status(run)
+    collateral = why is not None and why.code in ("parent_ended", "sibling_failed")
+    return collateral or now in (Status.FAILED, Status.NEEDS_ATTENTION)
+
+
 def standing(run: RunState) -> Standing:
     """What the run's row says of it."""
     now, reason = status(run)

@@ -7,7 +7,7 @@ from perdure.core import events as e
 from perdure.core.calls import unsettled
 from perdure.core.fold import ONE_STEP
 from perdure.core.live import Entry, Live, Misfit, Moved, Raised
-from perdure.core.messages import Broadcast, Cancel, Ended, Send
+from perdure.core.messages import CancelFamily, Ended, Send
 from perdure.core.operations import ABSENT, Failure, Inherited, Reason
 from perdure.core.pace import in_flight, is_wait, stale
 from perdure.core.state import RunState
@@ -96,7 +96,7 @@ def end(run: RunState, event: e.RunEnd) -> Outputs:
     for watcher in watchers:
         yield Send(watcher, Ended(run.id, run.outcome))
     if any(brood.attached and brood.ended < brood.count for brood in run.broods.values()):
-        yield Broadcast(Cancel(Reason("parent_ended", f"Its parent {run.id!r} has ended.")))
+        yield CancelFamily([run.id])
 
 
 def _strand(run: RunState, live: Live) -> Outputs:
@@ -104,7 +104,7 @@ def _strand(run: RunState, live: Live) -> Outputs:
     unknown = [op for op in run.unfinished() if op.status == "unknown" and op.id not in live.equipped]
     for op in unknown if not held(run) and not live.stopping else ():
         if op.intent.effect == "idempotent" and not op.exhausted:  # Only the step could run it again.
-            code, why = "tool_missing", "this process does not define exactly one tool of that name"
+            code, why = "tool_missing", "its step no longer asks for it, and its tool cannot be found"
             if op.intent.step_only:
                 code, why = "unknown_outcome", "its step has not asked for it again"
             yield e.Stuck(op.id, op.intent.name, unsettled(op, code, why))

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from msgspec import Raw
 
 from perdure.core import events as e
-from perdure.core.messages import Broadcast, Cancel, Create, Dropped, Send
+from perdure.core.messages import Broadcast, CancelFamily, Create, Dropped, Send
 from perdure.core.operations import Decision, Failure, Operation, Reason
 from perdure.core.state import Brood, RunState
+from perdure_storage.records import MemoryChange
 
-Outputs = Iterator[e.Event | Send | Broadcast | Create]
+Output = e.Event | Send | Broadcast | CancelFamily | Create | MemoryChange
+Outputs = Iterator[Output]
 
 EAGER = "first_failure"
 """The name of a gather that ends at the first child that does not complete."""
@@ -77,8 +79,7 @@ def withdraw_pending(run: RunState) -> Outputs:
 
 def cancel_brood(brood: Brood, reason: Reason) -> Outputs:
     if brood.ended < brood.count:
-        for index in range(brood.count):
-            yield Send(brood.child(index), Cancel(reason))
+        yield CancelFamily([brood.child(index) for index in range(brood.count)], reason)
 
 
 def _gather(run: RunState, op: Operation) -> Outputs:

@@ -6,7 +6,7 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
-from perdure.core import pace
+from perdure.core import calls, pace
 from perdure.core.decide import MAX_INNOCENT_DEATHS, advance, decide, read
 from perdure.core.live import Live, Moved
 from perdure.core.messages import Loaded, Report
@@ -18,7 +18,7 @@ from perdure.engine.tasks import Alarm
 from perdure.engine.tenancy import Disowned, Tenancy
 from perdure.engine.turn import Turn
 from perdure_actors import Actor, Restart
-from perdure_storage.errors import Exists
+from perdure_storage.errors import Exists, Forgotten
 from perdure_storage.records import Commit, Stored
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ class RunActor(Actor[Message]):
                 tenancy.accept(stored)
             elif tenancy.outdated:
                 await tenancy.load()
-            await self._turn([Loaded(tenancy.deaths, self.engine.store.death_is_certain)])
+            running = frozenset(self.engine.tasks.writing.intersection(tenancy.run.open))
+            await self._turn([Loaded(tenancy.deaths, self.engine.store.death_is_certain, running)])
         except Disowned:
             self._working, self.disowned = False, True
         if not self._working:
@@ -104,6 +105,9 @@ class RunActor(Actor[Message]):
             except Exists as taken:
                 self.stepper.refuse_spawn(taken.run_id)
                 await tenancy.load()
+            except Forgotten as gone:
+                self.stepper.refuse(gone.operation, gone)
+                await tenancy.load()
             again = True
         if commit:
             self.engine.committed(self, commit, time.perf_counter() - began)
@@ -115,6 +119,9 @@ class RunActor(Actor[Message]):
         tenancy, live = self.tenancy, self.live
         run, now = tenancy.run, tenancy.as_of if again else self.engine.clock.now()
         turn, visit = Turn(run, now, tenancy.blobs), run.visit
+        if run.open:
+            live.clock = self.engine.clock_mark()
+            turn.take(calls.retime(run, live, now))
         for report in reports:
             if type(report) is Loaded:
                 turn.take(decide(run, live, report, now))
@@ -183,7 +190,7 @@ class RunActor(Actor[Message]):
 
     def stopped(self) -> None:
         self.stepper.close()
-        self.attempts.close()
+        self.attempts.close(disowned=self.disowned)
         self._alarm.set(None)
         if not self.over.done():
             self.over.set_result(None)

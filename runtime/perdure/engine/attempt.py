@@ -11,10 +11,10 @@ from perdure.agents.call import Call
 from perdure.agents.policies import Retry, retries, retry_delay
 from perdure.agents.signature import Function
 from perdure.agents.toolbox import ToolCode
-from perdure.core.messages import Attempted, Looked
+from perdure.core.messages import Attempted, Late, Looked
 from perdure.core.operations import ABSENT, Failure, Operation
 from perdure.engine.gate import Gate
-from perdure.engine.inbound import Sender
+from perdure.engine.inbound import Message, Sender
 from perdure.engine.relay import Relay
 from perdure.engine.tasks import Alarm, awaits_thread, failure
 from perdure.engine.tenancy import Tenancy, patiently
@@ -24,6 +24,9 @@ from perdure.values import blobs
 
 if TYPE_CHECKING:
     from perdure.engine.engine import Engine
+
+UNWIND_SECONDS = 10.0
+"""How long a call that has been cut may go on, as by catching its cancellation, before it is reported."""
 
 _DEFAULT_RETRY = Retry()
 _CUT = Failure("Interrupted", "the call was stopped before it returned")
@@ -41,6 +44,7 @@ class Attempt:
         tool: ToolCode,
         context: contextvars.Context,
         gate: Gate | None,
+        now: float,
     ) -> None:
         """An unknown operation is reconciled, and queues at `gate`. Any other is run, and has queued."""
         self._engine, self._tenancy, self._send = engine, tenancy, send
@@ -49,11 +53,15 @@ class Attempt:
         self.reconciling = op.status == "unknown"
         self.harmless = self.reconciling or op.intent.effect == "read"
         self._thread_end: asyncio.Future[Any] | None = None
-        self._began = engine.clock.now()
+        settled = op.believe_at is not None and op.believe_at <= now
+        self._settled = op.changed if settled else None
         self._in_gate, self._begun = not self.reconciling, False
         self._stopped_by: Failure | None = None
         self._relay = Relay(engine.loop, send, op, tenancy.blobs)
-        self._watchdog: Alarm | None = None
+        self._watchdog = Alarm(engine.stopwatch, self._time_out)
+        self._reported = False
+        if not self.harmless:
+            engine.tasks.writing.add(op.id)
         self._task = engine.tasks.start(self._run(op.arguments, op.started_at), context)
         self._task.add_done_callback(self._report)
 
@@ -66,10 +74,15 @@ class Attempt:
         if self._stopped_by is None and (self.harmless or not self.in_thread):
             self._stopped_by = why
             self._task.cancel()
+            self._watchdog.set(self._engine.stopwatch.now() + UNWIND_SECONDS)
 
-    def abandon(self) -> None:
-        """The actor has gone."""
+    def abandon(self, *, disowned: bool) -> None:
+        """The actor has gone. If another has the run now, that one is told how a write goes on and ends."""
         self.cut()
+        if disowned and not self.harmless and not self._reported:
+            self._send = self._send_late
+            if self._stopped_by is None:
+                self._send(Attempted(self._intent.id, self._number, "overdue"))
         if not self.harmless and awaits_thread(self._task):
             self._engine.tasks.spare(self._task)
 
@@ -83,15 +96,13 @@ class Attempt:
             if self._gate and not self._in_gate:
                 await self._gate.enter(self._tenancy.run.agent)
                 self._in_gate = True
-            self._began = engine.clock.now()
-            if tool.timeout is not None:
+            if (timeout := tool.timeout) is not None:
                 # Where we may be taken for dead while alive, others count the timeout from the intent.
-                strict = not (engine.store.death_is_certain or self.harmless)
-                deadline = (started_at if strict and started_at else self._began) + tool.timeout
-                if strict and deadline <= self._began:
-                    raise TimeoutError(f"{tool.name} timed out before it could begin")
-                self._watchdog = Alarm(engine.clock, self._time_out)
-                self._watchdog.set(deadline)
+                if started_at and not (engine.store.death_is_certain or self.harmless):
+                    timeout -= max(engine.clock.now() - started_at, 0)
+                    if timeout <= 0:
+                        raise TimeoutError(f"{tool.name} timed out before it could begin")
+                self._watchdog.set(engine.stopwatch.now() + timeout)
             if self._gate:
                 self._gate.begin()
             self._begun = True
@@ -121,41 +132,65 @@ class Attempt:
         return (await value if inspect.isawaitable(value) else value), error
 
     def _time_out(self) -> None:
-        why = Failure("TimeoutError", f"{self._tool.name} took longer than {self._tool.timeout:g} s")
-        self.cut(why)
-        if self._stopped_by is None:
+        """The tool's timeout has passed, or the time that it had to unwind after being cut."""
+        why = self._stopped_by
+        if why is None:
+            why = Failure("TimeoutError", f"{self._tool.name} took longer than {self._tool.timeout:g} s")
+            self.cut(why)
+            if self._stopped_by:
+                return
+        if self.harmless:  # It ignores its cancellation, and nothing depends on its end.
+            self._report(self._task)
+        else:
             self._send(Attempted(self._intent.id, self._number, "overdue", error=why))
 
+    def _send_late(self, report: Message) -> None:
+        if isinstance(report, Attempted):
+            news = Late(report.id, report.attempt, self._engine.clock.now(), report.how == "returned")
+            if report.how != "overdue":
+                news.result, news.error = report.result, report.error
+            self._engine.report_late(self._tenancy.run_id, news, self._tenancy.blobs)
+
     def _report(self, task: asyncio.Task[tuple[Any, BaseException | None]]) -> None:
-        if self._watchdog:
-            self._watchdog.set(None)
+        """Tell the actor how it went, once, whatever the tool's value or exception does when it is read."""
+        if self._reported:
+            return
+        self._reported = True
+        self._watchdog.set(None)
+        if not self.harmless:
+            self._engine.tasks.writing.discard(self._intent.id)
         self._relay.flush()
         if (gate := self._gate) and self._thread_end:  # A read that we gave up on still takes a place.
             self._thread_end.add_done_callback(lambda _: gate.leave(begun=True))
         elif gate and self._in_gate:
             gate.leave(begun=self._begun)
-        value, error = (
-            (None, asyncio.CancelledError()) if task.cancelled() or task.exception() else task.result()
-        )
+
+        ended = task.done() and not task.cancelled() and not task.exception()
+        value, error = task.result() if ended else (None, asyncio.CancelledError())
+        try:
+            report = self._outcome(value, error)
+        except BaseException as odd:
+            report = self._outcome(None, RuntimeError(f"its outcome could not be read: {failure(odd).type}"))
+        self._send(report)
+
+    def _outcome(self, value: Any, error: BaseException | None) -> Attempted | Looked:
         result, problem = (
             self._store(value)
             if error is None
             else (ABSENT, self._stopped_by or failure(error, trace=not isinstance(error, NotApplied)))
         )
         id_, number = self._intent.id, self._number
-        report: Attempted | Looked
         if self.reconciling:
             nothing = isinstance(error, NotApplied)
             if slip := error is None and problem is not None and (value is None or value is False):
                 problem = Failure("TypeError", f"it returned {value}. Raise NotApplied if it finds nothing")
             found = error is None and not slip
-            report = Looked(id_, number, self._began, found, result, None if nothing else problem)
+            report = Looked(id_, number, self._settled, found, result, None if nothing else problem)
             report.cut = self._stopped_by is _CUT and not found
-        elif error is None:
-            report = Attempted(id_, number, "returned", result, problem)
-        else:
-            report = self._verdict(error, problem)
-        self._send(report)
+            return report
+        if error is None:
+            return Attempted(id_, number, "returned", result, problem)
+        return self._verdict(error, problem)
 
     def _verdict(self, error: BaseException, problem: Failure | None) -> Attempted:
         id_, number, retry = self._intent.id, self._number, self._tool.retry

@@ -1,10 +1,10 @@
 """Keeps a run's tasks in step with its journal: starts what was dispatched, and stops what nobody wants."""
 
 import asyncio
+import contextlib
 import contextvars
 from typing import TYPE_CHECKING
 
-from perdure.agents import toolbox
 from perdure.agents.toolbox import ToolCode
 from perdure.core import calls, pace
 from perdure.core.messages import Attempted, Equipped, Looked, Report
@@ -15,6 +15,9 @@ from perdure.engine.attempt import Attempt
 from perdure.engine.gate import Gate
 from perdure.engine.inbound import TICK, Sender
 from perdure.engine.tenancy import Tenancy
+from perdure.steps import finding
+from perdure.steps.visit import enter
+from perdure.stored.reading import Damaged
 
 if TYPE_CHECKING:
     from perdure.engine.engine import Engine
@@ -28,6 +31,10 @@ class Attempts:
         self._live = tenancy.live
         self._tools: dict[str, tuple[ToolCode, contextvars.Context]] = {}
         self._running: dict[str, Attempt] = {}
+        self._searches: dict[str, asyncio.Task[None]] = {}
+        """The writes of unknown outcome whose tool is being looked for."""
+        self._sought: dict[str, int] = {}
+        """Those that have been, each with its `changed` then. One is not sought again until it changes."""
         self._tickets: dict[str, tuple[asyncio.Task[None], Gate]] = {}
 
     def equip(self, id_: str, tool: ToolCode, context: contextvars.Context) -> None:
@@ -38,12 +45,16 @@ class Attempts:
     def forget(self) -> None:
         """The visit has ended."""
         self._tools.clear()
+        self._sought.clear()
         self._live.equipped.clear()
 
     def note(self, report: Report) -> None:
         if isinstance(report, Looked) or (isinstance(report, Attempted) and report.how != "overdue"):
             self._live.flying.discard(report.id)
             self._running.pop(report.id, None)
+        elif isinstance(report, Equipped) and report.id in self._searches:
+            del self._searches[report.id]
+            self._live.flying.discard(report.id)
 
     def follow(self, run: RunState, now: float) -> None:
         live = self._live
@@ -51,7 +62,7 @@ class Attempts:
             if op.id in live.flying:
                 continue
             if op.status == "started":
-                self._launch(op, *self._tools[op.id])
+                self._launch(op, now)
             elif op.status == "unknown" and live.admitted and not live.stopping:
                 self._settle(run, op, now)
         entry = live.current(run)
@@ -64,13 +75,17 @@ class Attempts:
     def cut_all(self) -> None:
         for attempt in self._running.values():
             attempt.cut()
+        for search in self._searches.values():
+            search.cancel()
 
     def only_threads(self) -> bool:
         return bool(self._running) and all(a.in_thread and not a.harmless for a in self._running.values())
 
-    def close(self) -> None:
+    def close(self, *, disowned: bool) -> None:
         for attempt in self._running.values():
-            attempt.abandon()
+            attempt.abandon(disowned=disowned)
+        for search in self._searches.values():
+            search.cancel()
         self._queue(set())
 
     def _review(self, run: RunState, id_: str, attempt: Attempt, asked: bool) -> None:
@@ -87,48 +102,58 @@ class Attempts:
             self._live.flying.discard(id_)
             self._send(TICK)
 
-    def _launch(self, op: Operation, tool: ToolCode, context: contextvars.Context) -> None:
+    def _launch(self, op: Operation, now: float) -> None:
+        tool, context = self._tools[op.id]
         if op.status == "started" and op.id in self._tickets:
             del self._tickets[op.id], self._live.queued[op.id]
         gate = self._engine.gate(tool.limit) if tool.limit else None
         self._live.flying.add(op.id)
         self._running[op.id] = Attempt(
-            self._engine, self._tenancy, self._send, op, tool, context.copy(), gate
+            self._engine, self._tenancy, self._send, op, tool, context.copy(), gate, now
         )
 
     def _settle(self, run: RunState, op: Operation, now: float) -> None:
         """Do what can be done for an unknown outcome."""
         if op.stuck and not (op.stuck.code in CODE_REASONS and pace.refit_due(run, self._live)):
             return
-        lack = None if op.id in self._tools else self._look_up(run, op)
+        if op.id not in self._tools and not op.intent.step_only:
+            if tool := finding.certain(self._engine, run, op):
+                self.equip(op.id, tool, contextvars.Context())
+                self._send(TICK)
+            elif self._sought.get(op.id) != op.changed:
+                self._sought[op.id] = op.changed
+                self._live.flying.add(op.id)
+                self._searches[op.id] = search = self._engine.tasks.start(self._search(run, op))
+                search.add_done_callback(lambda _: self._end_search(search, op))
+                return
         if calls.repeatable(run, op) and not op.stuck:
             return
-        if not (lack or calls.repeatable(run, op) or self._tools[op.id][0].reconcile):
-            exhausted = op.intent.effect == "idempotent" and op.exhausted
-            why = f"its {op.intent.attempts} attempts are used up" if exhausted else "it has no reconcile"
-            lack = calls.unsettled(op, "unknown_outcome", why)
-        if lack or op.stuck:
+        if (lack := self._lack(run, op)) or op.stuck:
             self._send(Equipped(op.id, lack))
         elif (op.check_at or 0) <= now:
-            self._launch(op, *self._tools[op.id])
+            self._launch(op, now)
 
-    def _look_up(self, run: RunState, op: Operation) -> Reason | None:
-        """Equip a call by its tool's stored name, or say why that cannot be done."""
-        if op.intent.step_only:
-            return calls.unsettled(op, "unknown_outcome", "it has no reconcile")
-        code = self._engine.roster.code_for(run.agent, run.version)
-        found = toolbox.named(op.intent.name, code.tools if code else ())
-        if len(found) == 1:
-            self.equip(op.id, found[0], contextvars.Context())
-            self._send(TICK)
+    def _lack(self, run: RunState, op: Operation) -> Reason | None:
+        """Why this process cannot settle an unknown outcome."""
+        if op.id not in self._tools and not op.intent.step_only:
+            return calls.unsettled(op, *finding.lack(op))
+        if op.id in self._tools and (calls.repeatable(run, op) or self._tools[op.id][0].reconcile):
             return None
-        if found:
-            return calls.unsettled(
-                op, "tool_ambiguous", f"this process defines {len(found)} tools of that name"
-            )
-        return calls.unsettled(
-            op, "tool_missing", "this process defines no tool of that name to reconcile it"
-        )
+        exhausted = op.intent.effect == "idempotent" and op.exhausted
+        why = f"its {op.intent.attempts} attempts are used up" if exhausted else "it has no reconcile"
+        return calls.unsettled(op, "unknown_outcome", why)
+
+    async def _search(self, run: RunState, op: Operation) -> None:
+        with contextlib.suppress(Damaged):
+            if tool := await finding.in_this_visit(self._engine, enter, run, op):
+                self.equip(op.id, tool, contextvars.Context())
+
+    def _end_search(self, search: asyncio.Task[None], op: Operation) -> None:
+        run = self._tenancy.run
+        if search.cancelled():
+            self._sought.pop(op.id, None)
+        left_to_step = calls.repeatable(run, op) and not op.stuck
+        self._send(Equipped(op.id, op.stuck if search.cancelled() or left_to_step else self._lack(run, op)))
 
     def _queue(self, wanted: set[str]) -> None:
         """Hold a place in the limit's queue for exactly these calls."""

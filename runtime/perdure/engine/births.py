@@ -112,7 +112,11 @@ async def create_once(
     try:
         await engine.shielded(engine.create(new, run, draft))
     except Exists as taken:
-        if not reuse and set(taken.fingerprint.split()).isdisjoint(new.fingerprint.split()):
+        if (
+            not reuse
+            and taken.fingerprint
+            and set(taken.fingerprint.split()).isdisjoint(new.fingerprint.split())
+        ):
             raise Conflict(
                 f"Run {new.id!r} exists, with other input. Use another id,"
                 ' or if_exists="reuse" to get that run as it is.'

@@ -8,18 +8,23 @@ import asyncio
 import contextlib
 import contextvars
 import logging
+import os
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import anyio
 
 from perdure.agents.policies import Limit
 from perdure.agents.roster import Roster
+from perdure.core import events as e
 from perdure.core.decide import MAX_INNOCENT_DEATHS
+from perdure.core.messages import Late
+from perdure.core.operations import CLIENT, ClockMark
 from perdure.core.state import RunState
 from perdure.core.status import CODE_REASONS, Status
+from perdure.engine import clockwatch
 from perdure.engine.actor import RunActor
 from perdure.engine.feed import Feed
 from perdure.engine.gate import Gate
@@ -28,10 +33,11 @@ from perdure.engine.lookout import Lookout
 from perdure.engine.scheduler import Scheduler
 from perdure.engine.tasks import Tasks, failure
 from perdure.engine.tenancy import patiently
+from perdure.values import blobs
 from perdure.working.draft import Draft
-from perdure_actors import Clock, Restart, Supervisor
+from perdure_actors import Clock, Restart, Supervisor, for_durations
 from perdure_storage.errors import StorageError
-from perdure_storage.records import Commit, NewRun, Stored
+from perdure_storage.records import Commit, NewRun, Post, Stored
 from perdure_storage.store import Store
 
 T = TypeVar("T")
@@ -50,7 +56,10 @@ class Engine:
         self.store, self.roster, self.deps, self.clock, self.feed = store, roster, deps, clock, feed
         self.loop = asyncio.get_running_loop()
         self.tasks = Tasks()
-        self.supervisor = Supervisor(clock)
+        self.stopwatch = for_durations(clock)
+        """What to measure durations by."""
+        self.supervisor = Supervisor(self.stopwatch)
+        self._process = os.getpid()
         self.lookout = Lookout(self)
         self.look = self.lookout.look
         self.scheduler = Scheduler(self, max_active)
@@ -58,6 +67,7 @@ class Engine:
         self.closed = False
         """Whether it takes no more writes."""
         self.gone = False
+        self._late = asyncio.Lock()
         self._gates: dict[Limit, Gate] = {}
         self._writes: set[asyncio.Task[Any]] = set()
         self._closing: asyncio.Future[float] = self.loop.create_future()
@@ -120,11 +130,32 @@ class Engine:
             await asyncio.wait(self._writes)
         await self.supervisor.stop(HALT_SECONDS)
 
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a copy that a fork has made, whose threads and connections are another's."""
+        return os.getpid() != self._process
+
+    def here(self) -> Self:
+        """The engine, unless a caller would wait for ever on it."""
+        if self.inherited:
+            raise RuntimeError("A runtime does not survive a fork. Open one in each process, after the fork.")
+        return self
+
+    def clock_mark(self) -> ClockMark | None:
+        if not self.roster.newest:
+            return CLIENT
+        return None if self.stopwatch is self.clock else clockwatch.mark()
+
     def shielded(self, write: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """Finish a write, and whatever must follow it, even if the caller is cancelled."""
         if self.closed:
             write.close()
             raise StorageError("The runtime is closed.")
+        if asyncio.get_running_loop() is not self.loop:
+            write.close()
+            raise RuntimeError(
+                "A Runtime works only on the loop that opened it. From other threads, use a SyncRuntime."
+            )
         task = self.loop.create_task(write, context=contextvars.Context())
         self._writes.add(task)
         task.add_done_callback(self._written)
@@ -179,7 +210,7 @@ class Engine:
                 self.feed.publish(child.id, child.commit, seconds)
             if extras.release and actor.tenancy.run.deaths > MAX_INNOCENT_DEATHS:
                 self.scheduler.expect_suspects()
-            if extras.letters or extras.broadcasts:
+            if extras.letters or extras.broadcasts or extras.cancellations:
                 self.look(letters=True)
             elif extras.children or extras.wake_at is not None:
                 self.look()
@@ -202,9 +233,24 @@ class Engine:
         run_id = actor.tenancy.run_id
         await patiently(lambda: self.store.set_aside(run_id, Status.NEEDS_ATTENTION, "damaged", message))
 
+    def report_late(self, run_id: str, news: Late, large: dict[str, bytes]) -> None:
+        """Tell a run that we have lost, through its inbox, of a write that our thread was making."""
+        body = e.encode(news)
+        links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
+
+        async def post() -> None:
+            async with self._late:  # In order, so that "still running" never follows the outcome.
+                await patiently(
+                    lambda: self.store.post(Post(run_id, news.at, body, None, links), lambda _: True)
+                )
+            self.look(letters=True, strays=True)
+
+        if not self.closed:
+            self.tasks.start(post())
+
     def gate(self, limit: Limit) -> Gate:
         if limit not in self._gates:
-            self._gates[limit] = Gate(limit, self.clock)
+            self._gates[limit] = Gate(limit, self.stopwatch)
         return self._gates[limit]
 
 

@@ -30,6 +30,7 @@ _WARNINGS = frozenset(
         "effect.unknown",
         "effect.stuck",
         "signal.rejected",
+        "signal.conflicted",
     }
 )
 _SAFE_FIELDS = {
@@ -62,11 +63,20 @@ class Watch:
 
 class Feed:
     def __init__(self, log_payloads: bool) -> None:
-        self.listeners: list[Listener] = []
+        self._listeners: dict[object, Listener] = {}
         self._log_payloads = log_payloads
         self._log: Any = None
         self._watches: dict[str, set[Watch]] = {}
         self._seen: dict[str, object] = {}
+
+    def listen(self, listener: Listener) -> Callable[[], None]:
+        """Returns a function that stops it, which may be called from any listener, and more than once."""
+        self._listeners[token := object()] = listener
+
+        def stop() -> None:
+            self._listeners.pop(token, None)
+
+        return stop
 
     @contextlib.contextmanager
     def watch(self, run_id: str, *, holding: bytes | None = None) -> Iterator[Watch]:
@@ -89,7 +99,9 @@ class Feed:
         for row in commit.events:
             if verbose or row.kind in _WARNINGS:
                 self._write(run_id, row)
-        for listener in self.listeners if commit.events else ():
+        for token in tuple(self._listeners) if commit.events else ():
+            if (listener := self._listeners.get(token)) is None:
+                continue
             try:
                 listener([event_of(run_id, row) for row in commit.events], seconds)
             except Exception:

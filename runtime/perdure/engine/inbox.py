@@ -31,7 +31,7 @@ async def post(
     Except for a signal, this also waits a moment for the owner to read it, so that the caller's
     next look at the run shows it. A frozen owner will read it later.
     """
-    signal = command if isinstance(command, m.Signal) else None
+    signal = isinstance(command, m.Signal | m.Duplicate)
     if not engine.roster.newest and not signal:
         await engine.store.reap()  # There may be no worker to notice that the run's owner has died.
     with engine.feed.watch(run_id) as watch:
@@ -49,11 +49,22 @@ async def _store(engine: "Engine", run_id: str, command: m.Command, large: dict[
     now, body = engine.clock.now(), e.encode(command)
     signal = command if isinstance(command, m.Signal) else None
     links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
-    letter = Post(run_id, now, body, signal.message_id if signal else None, links, urgent=not signal)
+    letter = Post(
+        run_id,
+        now,
+        body,
+        signal.message_id if signal else None,
+        links,
+        urgent=not (signal or isinstance(command, m.Duplicate)),
+    )
+    if isinstance(command, m.Cancel):  # At once, so that none starts a call while the news travels down.
+        letter.below = m.CANCEL_DESCENDANT
     certain = engine.store.death_is_certain
     receipt = await engine.store.post(letter, lambda stored: _matters(stored, command, now, certain))
     if receipt is None:
-        raise missing(run_id)
+        raise await missing(engine.store, run_id)
+    if letter.below:
+        engine.look(letters=True)
     if stored := receipt.claimed:
         row = stored.row
         admitted = row.deaths <= decide.MAX_INNOCENT_DEATHS and engine.scheduler.reserve(

@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
+from perdure.core.status import Status
+from perdure.engine.inbound import LETTERS, TICK
 from perdure_storage.errors import StorageError
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class Lookout:
 
     async def __aenter__(self) -> None:
         engine = self._engine
+        self._owner, self._clock_mark = engine.store.owner, engine.clock_mark()
         duties = [self._follow_changes, *([self._reap] if engine.roster.newest else [])]
         self._duties = [asyncio.create_task(self._keep(duty)) for duty in duties]
         self._looker = asyncio.create_task(self._keep(self._look))
@@ -86,7 +89,25 @@ class Lookout:
         await asyncio.sleep(time.monotonic() - began)  # However many follow, half the time is left for runs.
 
     async def _reap(self) -> None:
+        engine = self._engine
         await asyncio.sleep(REAP_SECONDS)
-        if await self._engine.store.reap():
-            self._engine.scheduler.expect_suspects()
+        if await engine.store.reap():
+            engine.scheduler.expect_suspects()
             self.look()
+        if engine.store.owner != self._owner:  # The session was lost, and with it every run that we had.
+            self._owner = engine.store.owner
+            for actor in engine.actors.values():
+                actor.mailbox.send(LETTERS)
+        await self._follow_clock()
+
+    async def _follow_clock(self) -> None:
+        """After a step back, a retry or a reconcile would be late by the step. Have each run time it anew."""
+        engine = self._engine
+        then, now = self._clock_mark, engine.clock_mark()
+        if then and now and now.offset < then.offset:
+            for actor in engine.actors.values():
+                actor.mailbox.send(TICK)
+            await engine.store.wake(engine.roster.wants, Status.RUNNING, None)
+            await engine.store.wake(engine.roster.wants, Status.WAITING_FOR_EXTERNAL_EVENT, ["retry"])
+            self.look()
+        self._clock_mark = now

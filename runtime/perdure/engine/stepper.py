@@ -19,9 +19,6 @@ from perdure.working.draft import Draft
 if TYPE_CHECKING:
     from perdure.engine.engine import Engine
 
-SETTLING_SPINS = 25
-"""Turns of the event loop in which a step that is not really blocked would have asked for something."""
-
 
 class Stepper:
     def __init__(self, engine: "Engine", tenancy: Tenancy, send: Sender, attempts: Attempts) -> None:
@@ -78,7 +75,7 @@ class Stepper:
                 self._attempts.forget()
         if not pace.may_enter(run, live):
             self.close()
-        elif port and moved_on and port.following:
+        elif port and moved_on and port.following and not port.following.done():
             # The same task takes the next step, with the draft that it has just committed.
             if self._watching:
                 self._watch(port, None)
@@ -92,8 +89,13 @@ class Stepper:
         assert self._port
         asks = self._port.entry.asks
         id_ = next(id_ for id_, ask in asks.items() if any(child.id == child_id for child in ask.children))
-        del asks[id_]
-        self._port.answer(id_, Conflict(f"Cannot spawn a run with the id {child_id!r}: it is taken."))
+        self.refuse(id_, Conflict(f"Cannot spawn a run with the id {child_id!r}: it is taken."))
+
+    def refuse(self, id_: str, why: Exception) -> None:
+        """The store will not commit what the step has asked for."""
+        assert self._port
+        del self._port.entry.asks[id_]
+        self._port.answer(id_, why)
 
     def close(self) -> None:
         if port := self._port:
@@ -138,6 +140,6 @@ class Stepper:
         await asyncio.sleep(
             patience
         )  # In real time, whatever the clock: we wait for code, not for the world.
-        for _ in range(SETTLING_SPINS):
+        for _ in range(pace.SETTLING_SPINS):
             await asyncio.sleep(0)
         self._send(FromStep(port, Quiet(activity)))

@@ -21,9 +21,12 @@ def failure(error: BaseException, *, trace: bool = False) -> Failure:
     """Any exception as data, however odd its text."""
     try:
         message = str(error)
-    except Exception:
+    except BaseException:
         message = "(its message could not be printed)"
-    text = storable("".join(traceback.format_exception(error))) if trace else None
+    try:
+        text = storable("".join(traceback.format_exception(error))) if trace else None
+    except BaseException:
+        text = "(its traceback could not be printed)"
     return Failure(storable(type(error).__name__), storable(message), text)
 
 
@@ -44,6 +47,8 @@ class Tasks:
         self._tasks: set[asyncio.Task[Any]] = set()
         self.unstoppable: set[threading.Event] = set()
         """For each write that is running in a thread, what will be set when it has ended."""
+        self.writing: set[str] = set()
+        """The ids of the writes that are being attempted, whether or not their runs are still ours."""
 
     def start(
         self, work: Coroutine[Any, Any, T], context: contextvars.Context | None = None

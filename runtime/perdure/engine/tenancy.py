@@ -13,6 +13,7 @@ from typing import TypeVar
 from perdure.core import events as e
 from perdure.core import fold
 from perdure.core.live import Live, Moved
+from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.core.status import standing
 from perdure.engine.turn import Turn
@@ -59,6 +60,8 @@ class Tenancy:
         self.deaths = 0
         self.blobs: dict[str, bytes] = {}
         """The large values that this visit has made or fetched."""
+        self.uncommitted: dict[str, Operation | None] = {}
+        """While a commit is on its way: the operations that it changes, as they are on disk."""
         self.as_of = 0.0
         """When the run was last read from disk."""
         self._store = store
@@ -77,6 +80,7 @@ class Tenancy:
             raise Disowned
         row, run = stored.row, fold.restore(stored)
         self.run, self._key, self.outdated, self._standing = run, row.key, False, None
+        self.uncommitted = {}
         self.letters, self.read, self.deaths = stored.letters, row.read, row.deaths
         self._head_due = row.seq - len(stored.events) + _head_interval(stored.head or b"")
         if (now := standing(run)).status == row.status and (now.reason, now.deaths) == (
@@ -93,6 +97,7 @@ class Tenancy:
     def prepare(self, turn: Turn, moved: Moved | None, wake_at: float | None, again: bool) -> Commit | None:
         """The turn as a commit, or None if it changed nothing. `moved` is the ending that it committed."""
         run, live = self.run, self.live
+        self.uncommitted = turn.before
         if (now := standing(run)) != self._standing:
             turn.extras.standing = now
         read = self.read
@@ -135,6 +140,7 @@ class Tenancy:
                 return False
             if self.releasing:  # It did, and a letter has claimed the run again since.
                 raise Disowned from None
+        self.uncommitted = {}
         if commit.head:
             self._head_due = self.run.seq + _head_interval(commit.head)
         if extras := commit.extras:

@@ -6,10 +6,12 @@ import msgspec
 
 from perdure.core import events as e
 from perdure.core import fold
-from perdure.core.messages import Broadcast, Create, Send
+from perdure.core.messages import CANCEL_DESCENDANT, Broadcast, Cancel, CancelFamily, Create, Send
+from perdure.core.operations import Operation
 from perdure.core.state import RunState
+from perdure.core.waits import Output
 from perdure.values import blobs
-from perdure_storage.records import Commit, EventRow, Extras, LogRow, Usage
+from perdure_storage.records import Cancellation, Commit, EventRow, Extras, LogRow, MemoryChange, Usage
 
 _NOTHING = Usage()
 _OPENINGS = (e.Opened, e.Recorded)
@@ -30,13 +32,15 @@ class StoredRequest(msgspec.Struct, omit_defaults=True):
 class Turn:
     """Applies events to the run as they come. If the commit fails, the run must be loaded again."""
 
-    __slots__ = ("_blobs", "_extras", "_seq", "_usage", "guarded", "now", "rows", "run")
+    __slots__ = ("_blobs", "_extras", "_seq", "_usage", "before", "guarded", "now", "rows", "run")
 
     def __init__(self, run: RunState, now: float, large: Mapping[str, bytes]) -> None:
         self.run = run
         self.now = now
         self.rows: list[EventRow] = []
         self.guarded = False
+        self.before: dict[str, Operation | None] = {}
+        """Each operation that the turn has changed, as it is on disk. None is one that the turn opened."""
         self._seq = run.seq
         self._usage = run.usage
         self._blobs = large
@@ -48,17 +52,24 @@ class Turn:
             self._extras = Extras()
         return self._extras
 
-    def take(self, outputs: Iterable[e.Event | Send | Broadcast | Create]) -> None:
+    def take(self, outputs: Iterable[Output]) -> None:
         for output in outputs:
-            if type(output) is Send:
+            if isinstance(output, e.Event):
+                self._record(output)
+            elif type(output) is Send:
                 self.extras.letters.append((output.run_id, body := e.encode(output.command)))
                 self.extras.lent += [(output.run_id, sha256) for sha256 in blobs.references(body)]
+                if output.bounce:
+                    self.extras.bounces[output.run_id] = e.encode(output.bounce)
             elif type(output) is Broadcast:
-                self.extras.broadcasts.append((e.encode(output.command), output.descendants))
+                self.extras.broadcasts.append(e.encode(output.command))
+            elif type(output) is CancelFamily:
+                own = e.encode(Cancel(output.reason)) if output.reason else None
+                self.extras.cancellations.append(Cancellation(output.run_ids, own, CANCEL_DESCENDANT))
             elif type(output) is Create:
                 self.extras.children += output.children
-            else:
-                self._record(output)
+            elif type(output) is MemoryChange:
+                self.extras.memories.append(output)
 
     def commit(self, key: int, logs: Iterable[LogRow] = ()) -> Commit:
         run, before = self.run, self._usage
@@ -69,6 +80,9 @@ class Turn:
         run, kind = self.run, event.kind
         if isinstance(event, e.OperationEvent):
             kind = self._index(event)
+            if event.id not in self.before:
+                op = run.journal.get(event.id)
+                self.before[event.id] = op and msgspec.structs.replace(op)
         body = e.encode(event)
         fold.apply(run, event, self.now)
         self.rows.append(EventRow(run.seq, self.now, kind, body))

@@ -96,7 +96,7 @@ async def _examine(store: Store, roster: Roster, row: RunRow) -> bool:
 
 
 def _require_tool(code: AgentCode, op: Operation, large: Mapping[str, bytes], *, owed: bool) -> None:
-    if not (found := toolbox.named(op.intent.name, code.tools)):
+    if not (found := toolbox.candidates(op.intent, code.tools)):
         raise fitting.missing(op)
     if len(found) > 1 and op.possibly_applied and not op.final:
         raise Unfit(

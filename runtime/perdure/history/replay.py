@@ -10,13 +10,13 @@ from perdure.core import matcher
 from perdure.core.live import Misfit, Moved, Raised
 from perdure.core.state import RunState
 from perdure.errors import Conflict, NotFound
-from perdure.history.rehearsal import Ending, Rehearsal
 from perdure.history.wording import described, shown
+from perdure.steps.rehearsal import Ending, Rehearsal, fitted_draft
+from perdure.steps.visit import enter
 from perdure.stored import reading
 from perdure.stored.checkpoints import changes
 from perdure.stored.ledger import Ledger
 from perdure.values import blobs
-from perdure.values.document import document, split
 from perdure.values.text import printable
 from perdure.working.draft import Draft
 from perdure_storage.records import EventRow
@@ -124,7 +124,7 @@ class _Visit:
         draft, step = self._draft(self._before, self._run.step)
         # A fork's record holds what it reused, so it has nothing to learn from its original.
         port = Rehearsal(self._engine, msgspec.structs.replace(self._run, step=step, origin=None), owed)
-        return port, await port.play(draft, to_the_end=to_the_end)
+        return port, await port.play(enter, draft, to_the_end=to_the_end)
 
     def _departure(self, port: Rehearsal, ending: Ending | None) -> str | None:
         """How the entry has left the recorded path, short of what it would commit."""
@@ -142,10 +142,7 @@ class _Visit:
         return f"It no longer asks for {owed[0]}." if owed and port.scope == "step" else None
 
     def _draft(self, stored: bytes, step: str) -> tuple[Draft, str]:
-        run, fields = self._run, split(stored)
-        fit = self._engine.roster.fit(run.agent, run.version, step, bytes(fields.pop("state")))
-        stored = document(fit.code.state.exact(fit.state, "state")[0], fields)
-        return Draft(fit.code, fit.state, stored, fields, 0, dict(run.logs)), fit.step
+        return fitted_draft(self._engine.roster, self._run, stored, step)
 
     async def _recorded(
         self, checkpoint: e.VisitEnd, end: e.Event | None, draft: Draft, step: str | None

@@ -1,5 +1,6 @@
 """Calling a tool from a step."""
 
+import asyncio
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -13,18 +14,14 @@ from perdure.core.operations import Operation
 from perdure.errors import ApprovalDenied, ApprovalExpired, InvalidValue, ToolFailed
 from perdure.steps.port import Port, recorded
 from perdure.values import schema
-from perdure.working.draft import Draft
 
 
-async def call(
-    port: Port, draft: Draft, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> Any:
+async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     if not isinstance(tool, Tool):
         raise InvalidValue(f"ctx.call() takes a tool, not {tool!r}. Decorate the function with @tool.")
     code, key = tool._code, tool._key
-    if code not in draft.code.tools:
-        _enrol(code, draft)
     stored, digest, arguments = code.signature.store(code.signature.bind(args, kwargs), port.blobs)
+    _require_distinct(port, code, digest if key is None else key)
     if key is None:
         id_ = port.identify("effect", code.name, digest)
     else:
@@ -70,17 +67,27 @@ async def _gated(port: Port, code: ToolCode, ask: Ask, arguments: Arguments) -> 
         return bool(await needed if inspect.isawaitable(needed) else needed)
 
 
-def _enrol(code: ToolCode, draft: Draft) -> None:
-    """Note that the agent uses this tool. Calls are matched by name, so two functions cannot share one."""
-    for other in draft.code.tools:
-        if other.name == code.name and _body(other) != _body(code):
-            raise InvalidValue(
-                f"Agent {draft.code.name!r} calls two tools named {code.name!r}. Give one name=."
-            )
-    draft.code.tools.add(code)
+def _require_distinct(port: Port, code: ToolCode, identity: str) -> None:
+    """Calls are matched by name, so refuse two tools of one name whose calls could be confused."""
+    first = port.first_of_name.setdefault(code.name, code)
+    if first is not code and _body(first) != _body(code):
+        raise InvalidValue(f"Agent {port.run.agent!r} calls two tools named {code.name!r}. Give one name=.")
+    if code.effect == "read":
+        return
+    task = asyncio.current_task()
+    twin, its_task = port.first_of_call.setdefault((code.name, identity), (code, task))
+    if twin is not code and its_task is not task and _closure(twin) != _closure(code):
+        raise InvalidValue(
+            f"Two tools named {code.name!r} are called at once with equal arguments, and after a crash"
+            " one could be taken for the other. Give each its own name=."
+        )
 
 
 def _body(code: ToolCode) -> object:
     """A function that is defined again is the same tool. Another object's method is not."""
     function = code.function.function
     return function.__code__ if inspect.isfunction(function) else function
+
+
+def _closure(code: ToolCode) -> list[object]:
+    return list(getattr(code.function.function, "__closure__", None) or ())

@@ -1,5 +1,6 @@
 """Starting other runs from a step, and waiting for them."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic
@@ -9,6 +10,7 @@ from typing_extensions import TypeVar
 
 from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
+from perdure.agents.roster import Roster, Unfit
 from perdure.core import events as e
 from perdure.core.live import Ask
 from perdure.core.operations import Operation
@@ -21,7 +23,7 @@ from perdure.steps.waits import require_in_time, timeout_seconds, wait
 from perdure.stored import reading
 from perdure.values.codec import codec_for
 from perdure.values.digest import digest
-from perdure.values.document import document
+from perdure.values.document import document, split
 from perdure.values.text import checked_name
 from perdure.working.budget import Budget, allowance
 from perdure_actors import Duration
@@ -102,7 +104,7 @@ async def _spawn(
     port: Port, seeds: list[births.Seed], brood: Brood, budget: Budget | None, tags: births.Tags | None
 ) -> Operation:
     agent, now = seeds[0].agent, port.engine.clock.now()
-    identity = digest([brood.name, brood.numbered, [seed.digest for seed in seeds]])
+    identity = await _as_recorded(port, agent, brood, _identity(brood, [seed.digest for seed in seeds]))
     arguments = port.pack(e.encode({"children": len(seeds)}) if brood.numbered else seeds[0].data)
     ask = Ask(port.intent("spawn", agent, identity, arguments=arguments, effect="write"), brood=brood)
     brood.name = brood.name or f"{agent[:64]}-{ask.intent.id[:16]}"
@@ -118,6 +120,55 @@ async def _spawn(
         child.fingerprint = births.fingerprint(seed, None)
         ask.children.append(child)
     return await port.perform(ask)
+
+
+def _identity(brood: Brood, digests: list[str]) -> str:
+    return digest([brood.name, brood.numbered, digests])
+
+
+async def _as_recorded(port: Port, agent: str, brood: Brood, identity: str) -> str:
+    """The digest under which this spawn was recorded, if the child's state has had another shape since.
+
+    It is the same spawn if the children's stored inputs, migrated, are those that the step gives now.
+    """
+    run = port.run
+    if not (port.entry.owed or port.spawned_as or run.inherited):
+        return identity
+    ops = [op for op in run.journal.values() if op.intent.kind == "spawn" and op.intent.name == agent]
+    earlier = [(op.intent.digest, op.result, op.id in port.entry.owed) for op in ops]
+    earlier += [(w.digest, w.result, True) for w in run.inherited if w.kind == "spawn" and w.name == agent]
+    if any(known == identity for known, _, _ in earlier):
+        return identity
+    for known, name, unclaimed in earlier:
+        shape = f"{known} {brood.name} {brood.numbered} {brood.count}"
+        if unclaimed and shape not in port.spawned_as:
+            then = msgspec.structs.replace(brood, name=msgspec.json.decode(name))
+            digests = await port.use_store(functools.partial(_migrated_inputs, port.engine.roster, then))
+            port.spawned_as[shape] = _identity(brood, digests) if digests else None
+        if port.spawned_as.get(shape) == identity:
+            return known
+    return identity
+
+
+async def _migrated_inputs(roster: Roster, brood: Brood, store: Store) -> list[str] | None:
+    """The digests of the children's inputs in the newest version of their agent, if they lead there."""
+    digests = []
+    if brood.numbered and await store.rows([brood.child(brood.count)]):
+        return None  # There were more of them.
+    for index in range(brood.count):
+        if not (rows := await store.events(brood.child(index), 0, 1)):
+            return None
+        created = e.decode(rows[0].kind, rows[0].body)
+        assert isinstance(created, e.RunCreated)
+        stored = await reading.unpack(store, bytes(created.draft))
+        if stored == reading.PRUNED:
+            return None
+        try:
+            state = roster.as_newest(created.agent, created.version, bytes(split(stored)["state"]))
+        except Unfit:
+            return None
+        digests.append(births.Seed(created.agent, None, b"", state).digest)
+    return digests
 
 
 async def _join(port: Port, run_id: str, timeout: Duration | None) -> Operation:

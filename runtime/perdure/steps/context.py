@@ -73,7 +73,7 @@ class Context(Generic[State, Deps]):
     @property
     def effects(self) -> list[Effect]:
         """This visit's calls so far, those of earlier entries included."""
-        return effects_of(self._port.run, self._port.blobs)
+        return effects_of(self._port.committed(), self.step, self._port.blobs)
 
     def now(self) -> datetime:
         """The time, in UTC. In `on_resume` it is always the present."""
@@ -87,7 +87,7 @@ class Context(Generic[State, Deps]):
 
     async def call(self, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a tool. May raise `ToolFailed`, `ApprovalDenied` or `ApprovalExpired`."""
-        result: R = await calls.call(self._port, self._draft, tool, args, kwargs)
+        result: R = await calls.call(self._port, tool, args, kwargs)
         return result
 
     # Waiting

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Raw
 
+from perdure.agents.running import current
 from perdure.agents.toolbox import ToolCode
 from perdure.bounds import MAX_OPERATIONS
 from perdure.core.events import SignalReceived
@@ -23,6 +24,8 @@ from perdure.errors import InvalidValue
 from perdure.stored import reading
 from perdure.values import blobs
 from perdure.working.draft import Draft
+from perdure_storage.errors import Forgotten
+from perdure_storage.records import MemoryChange
 from perdure_storage.store import Store
 
 if TYPE_CHECKING:
@@ -32,9 +35,6 @@ T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
 
 TOLD = "told"
-
-current: contextvars.ContextVar[Any] = contextvars.ContextVar("current", default=None)
-"""The `Context` of the step whose code is running. None inside a tool, which is recorded as a whole."""
 
 _branch: contextvars.ContextVar[tuple[object, str]] = contextvars.ContextVar("branch", default=(None, ""))
 """A task that the step started, and the first operation that it asked for."""
@@ -60,6 +60,11 @@ class Port:
         self.activity = 0
         self.task: object = None
         self.tools: dict[str, tuple[ToolCode, contextvars.Context]] = {}
+        self.first_of_name: dict[str, ToolCode] = {}
+        self.first_of_call: dict[tuple[str, str], tuple[ToolCode, object]] = {}
+        """By name and arguments or key: the tool that made the first such write, and in which task."""
+        self.spawned_as: dict[str, str | None] = {}
+        """For each earlier spawn that has been looked into, the digest that today's code would give it."""
         self.consumed: list[str] = []
         """The receives whose signals have reached the step."""
         self.signals: dict[int, SignalReceived] = {}
@@ -85,6 +90,13 @@ class Port:
     @property
     def blobs(self) -> dict[str, bytes]:
         return self._tenancy.blobs
+
+    def committed(self) -> list[Operation]:
+        """The visit's operations as they are on disk. `run` is ahead of that while a commit is on its way."""
+        if not (uncommitted := self._tenancy.uncommitted):
+            return list(self.run.journal.values())
+        ops = (op for op in (self.run.journal | uncommitted).values() if op)
+        return sorted(ops, key=lambda op: op.opened)
 
     @functools.cached_property
     def turnstile(self) -> asyncio.Lock:
@@ -169,6 +181,20 @@ class Port:
             await self._require_open()
             ask.result = self.pack(await make())
         return await self.unpack((await self.perform(ask)).result)
+
+    async def change_memory(
+        self, name: str, digest: str, make: Callable[[str], Awaitable[tuple[bytes, MemoryChange | None]]]
+    ) -> bytes:
+        """Record a value, and change a memory in the same commit. `make` is given the operation's id."""
+        intent = self.intent("value", name, digest)
+        while True:
+            ask = Ask(intent)
+            if intent.id not in self.run.journal:
+                await self._require_open()
+                data, ask.memory = await make(intent.id)
+                ask.result = self.pack(data)
+            with contextlib.suppress(Forgotten):  # Another run got there first, so look again.
+                return await self.unpack((await self.perform(ask)).result)
 
     async def tell(self, report: Fitted | Inherit) -> None:
         await self._ask(TOLD, report)

@@ -4,7 +4,6 @@ import contextlib
 
 import msgspec
 
-from perdure.agents import toolbox
 from perdure.agents.roster import Unfit
 from perdure.agents.toolbox import ToolCode, Undo
 from perdure.core import events as e
@@ -12,8 +11,9 @@ from perdure.core.live import Ask, Moved
 from perdure.core.messages import Fitted
 from perdure.core.operations import NULL, Inherited, Operation
 from perdure.errors import Conflict, InvalidValue
-from perdure.steps import calls
+from perdure.steps import calls, finding
 from perdure.steps.port import Port
+from perdure.steps.rehearsal import Enter
 from perdure.stored import reading
 from perdure.stored.ledger import Ledger
 from perdure_storage.store import Store
@@ -28,7 +28,7 @@ async def require_reachable(store: Store, run_id: str, to: int) -> None:
         )
 
 
-async def roll_back(port: Port) -> Moved:
+async def roll_back(port: Port, enter: Enter) -> Moved:
     """Undo the writes made after the checkpoint, newest first, then go back to it."""
     run, port.scope = port.run, "rollback"
     assert run.rollback
@@ -36,9 +36,13 @@ async def roll_back(port: Port) -> Moved:
     ledger = await port.use_store(lambda store: Ledger.read(store, run.id))
     target = ledger.checkpoints[to]
     writes = sorted(ledger.writes(after=to), key=lambda op: op.changed)
-    plan = [
-        (op, None if op.source or op.intent.kind != "effect" else _compensation(port, op)) for op in writes
-    ]
+    own = [op for op in writes if op.intent.kind == "effect" and not (op.source or op.intent.step_only)]
+    tools = await port.use_store(lambda _: finding.in_history(port.engine, enter, run, own))
+    for op in own:
+        if op.id not in tools:
+            code, why = finding.lack(op)
+            raise Unfit(code, f"Cannot undo {op.intent}: {why}.")
+    plan = [(op, tools[op.id].compensation if op.id in tools else None) for op in writes]
     if run.hold:
         await port.tell(Fitted(run.version, run.step, {}))
     for op, undo in reversed(plan):
@@ -63,17 +67,6 @@ async def roll_back(port: Port) -> Moved:
 def _kept(ledger: Ledger, op: Operation) -> Inherited:
     brood = ledger.broods.get(op.source or op.id)
     return Inherited.of(op, partial=bool(brood and brood.cut_short))
-
-
-def _compensation(port: Port, op: Operation) -> ToolCode | None:
-    if op.intent.step_only:
-        return None
-    agent = port.engine.roster.code_for(port.run.agent, port.run.version)
-    found = toolbox.named(op.intent.name, agent.tools if agent else ())
-    if len(found) != 1:
-        code, how_many = ("tool_ambiguous", len(found)) if found else ("tool_missing", "no")
-        raise Unfit(code, f"Cannot undo {op.intent}: this process defines {how_many} tools of that name.")
-    return found[0].compensation
 
 
 async def _compensate(port: Port, op: Operation, undo: ToolCode) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from perdure.agents.moves import Done, Fail
 from perdure.agents.roster import Unfit
+from perdure.agents.running import current
 from perdure.core import events as e
 from perdure.core.live import Misfit, Moved, Raised
 from perdure.core.messages import Fitted
@@ -15,7 +16,7 @@ from perdure.engine.tasks import failure
 from perdure.errors import InvalidValue, ToolFailed
 from perdure.steps import waits
 from perdure.steps.context import Context
-from perdure.steps.port import Port, current
+from perdure.steps.port import Port
 from perdure.steps.rollback import roll_back
 from perdure.stored import inheritance, reading
 from perdure.values import blobs
@@ -49,7 +50,7 @@ async def enter(port: Port, draft: Draft | None) -> tuple[Moved | Raised | Misfi
     """How the entry ended, and the draft that the next one starts from if this ending is committed."""
     try:
         if port.run.rollback:
-            return await roll_back(port), None
+            return await roll_back(port, enter), None
         draft = draft or await _load(port)
         if port.run.origin:
             await _inherit(port)
@@ -61,7 +62,10 @@ async def enter(port: Port, draft: Draft | None) -> tuple[Moved | Raised | Misfi
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt | GeneratorExit):
             raise
-        return _raised(error), None
+        try:
+            return _raised(error), None
+        except Exception:  # The exception's own attributes raise.
+            return Raised(failure(error, trace=True)), None
 
 
 async def _load(port: Port) -> Draft:

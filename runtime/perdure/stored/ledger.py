@@ -61,7 +61,7 @@ class Ledger:
             for row in page:
                 ledger.apply(row)
         if not ledger.run.seq:
-            raise reading.missing(run_id)
+            raise await reading.missing(store, run_id)
         return ledger
 
     def apply(self, row: EventRow) -> None:

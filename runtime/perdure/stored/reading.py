@@ -21,7 +21,12 @@ PRUNED = b"null"
 _splices = msgspec.json.Decoder(list[delta.Splice]).decode
 
 
-def missing(run_id: str) -> NotFound:
+async def missing(store: Store, run_id: str) -> NotFound:
+    if await store.is_tombstone(run_id):
+        return NotFound(
+            f"Run {run_id!r} has been deleted or pruned, and starting its id again runs nothing."
+            " To use the id again, call delete(free_id=True) on this run."
+        )
     return NotFound(
         f"There is no run {run_id!r} in this database. Check the id; it may also have been pruned or deleted."
     )
@@ -44,7 +49,7 @@ def restored(stored: Stored) -> RunState:
 
 async def load(store: Store, run_id: str) -> tuple[RunRow, RunState]:
     if (stored := await store.load(run_id)) is None:
-        raise missing(run_id)
+        raise await missing(store, run_id)
     return stored.row, restored(stored)
 
 

@@ -1,19 +1,18 @@
 """Runs one visit of one step, on a real runtime, with stubs for its tools."""
 
 import copy
-import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from perdure.agents.agent import Agent
 from perdure.agents.moves import Done, Fail, Move, Step
+from perdure.agents.running import current
 from perdure.agents.signature import Function
 from perdure.agents.tool import Tool
 from perdure.agents.toolbox import ToolCode
 from perdure.core.status import Status
 from perdure.steps.context import Context
-from perdure.steps.port import current
 from perdure.testing import script as scripts
 from perdure.testing.script import Cue
 from perdure.testing.trial import RUN_ID, Trial
@@ -139,6 +138,6 @@ def _confined(agent: Agent[S, Any], first: str, stubs: _Stubs, raised: list[Exce
         hooks={name: confine(hook) for name, hook in code.hooks.items()},
         checks={name: replace(each, function=confine(each.function)) for name, each in code.checks.items()},
         restart=Restart(max_restarts=0),
-        tools=weakref.WeakSet(),
+        tools=[],
     )
     return twin

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from perdure.core.operations import Operation
-from perdure.core.status import Status
+from perdure.core.status import Status, redrivable
 from perdure.errors import Conflict
 from perdure.stored import reading
 from perdure.upkeep import scrub
@@ -134,7 +134,9 @@ class _Pruning:
 async def delete(store: Store, run_id: str, now: float, *, free_id: bool) -> None:
     await store.reap()
     if (stored := await store.load(run_id)) is None:
-        raise reading.missing(run_id)
+        if free_id and await store.free_id(run_id):
+            return
+        raise await reading.missing(store, run_id)
     if why := await _objection(store, stored):
         raise Conflict(f"Cannot delete run {run_id!r}: {why}.")
     if await store.discard([Discard(stored.row, math.inf, whole=True, tombstone=not free_id)], now) != [True]:
@@ -155,9 +157,23 @@ async def _objection(store: Store, stored: Stored) -> str | None:
         return f"the outcome of {doubtful.intent} is not known. Resolve effect {doubtful.id!r} first"
     if (use := await store.last_use(row.id)) and use.until is None:
         return f"the run {use.run_id!r} still needs it. Let that finish, or cancel it"
+    if row.parent and await _awaits_redrive(store, row.parent, row.id):
+        return f"its parent {row.parent!r} would need it after a redrive. Redrive that, or delete it first"
     if not damaged and _busy(stored):
         return "it has messages to read. Try again once a worker for its agent has been up"
     return None
+
+
+async def _awaits_redrive(store: Store, parent_id: str, child_id: str) -> bool:
+    """Whether the parent can be redriven into the visit that spawned the child."""
+    try:
+        _, parent = await reading.load(store, parent_id)
+    except reading.Damaged:
+        return False
+    spawns = [op.result for op in parent.journal.values() if op.intent.kind == "spawn"]
+    spawns += [write.result for write in parent.inherited if write.kind == "spawn"]
+    names = {msgspec.json.decode(name) for name in spawns if name}
+    return redrivable(parent) and not names.isdisjoint([child_id, child_id.rpartition("-")[0]])
 
 
 def _doubtful(stored: Stored) -> Operation | None:

@@ -15,7 +15,7 @@ from perdure.values.digest import digest
 from perdure.values.text import checked_name, remark, storable
 from perdure.views import moment
 from perdure.working import words
-from perdure_storage.records import MemoryRow
+from perdure_storage.records import MemoryChange, MemoryRow
 from perdure_storage.store import Store
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ _memories = codec_for(list[Memory])
 
 
 class Memories:
-    """In a step, each access is recorded, and a change is stored at once rather than at the checkpoint."""
+    """In a step, each access is recorded, and a change commits with its record, not at the checkpoint."""
 
     def __init__(self, engine: "Engine", port: "Port | None" = None) -> None:
         self._engine = engine
@@ -56,29 +56,39 @@ class Memories:
         run = self._port.run if self._port else None
         run_id, step = (run.id, run.step) if run else (None, None)
         memory = Memory(scope, name, data, moment(now), run_id, step, remark(source))
-        text = words.indexed([name, data])
+        row = MemoryRow(scope, name, words.indexed([name, data]), msgspec.json.encode(memory), now)
+        if (port := self._port) is None:
+            await self._engine.store.remember(row)
+            return memory
 
-        async def write(store: Store) -> list[Memory]:
-            await store.remember(MemoryRow(scope, name, text, msgspec.json.encode(memory), now))
-            return [memory]
+        async def put(operation: str) -> tuple[bytes, MemoryChange]:
+            return msgspec.json.encode([memory]), MemoryChange(operation, scope, name, row)
 
-        return (await self._access("put", [scope, name, data], write))[0]
+        stored = await port.change_memory("memory.put", digest([scope, name, data]), put)
+        found: Memory = _memories.decode(stored, "put")[0]
+        return found
 
     async def get(self, scope: str, name: str) -> Memory | None:
         scope, name = _scope(scope), checked_name(name, "A memory's name")
         return next(
-            iter(await self._access("get", [scope, name], lambda store: _recall(store, scope, name))), None
+            iter(await self._read("get", [scope, name], lambda store: _recall(store, scope, name))), None
         )
 
     async def delete(self, scope: str, name: str) -> bool:
         """Forget it, and say whether it was there."""
         scope, name = _scope(scope), checked_name(name, "A memory's name")
+        if (port := self._port) is None:
+            return await self._engine.store.forget(scope, name)
 
-        async def forget(store: Store) -> list[Memory]:
+        async def forget(operation: str) -> tuple[bytes, MemoryChange | None]:
+            if not await port.use_store(lambda store: store.recall(scope, name)):
+                return b"[]", None
             # Only the fact is recorded, so that the run does not keep what was to be forgotten.
-            return [Memory(scope, name, None, moment(0))] if await store.forget(scope, name) else []
+            fact = msgspec.json.encode([Memory(scope, name, None, moment(0))])
+            return fact, MemoryChange(operation, scope, name, None)
 
-        return bool(await self._access("delete", [scope, name], forget))
+        stored = await port.change_memory("memory.delete", digest([scope, name]), forget)
+        return bool(_memories.decode(stored, "delete"))
 
     async def search(
         self,
@@ -109,9 +119,9 @@ class Memories:
             ranked = rank(query, _decoded({row.name: row for row in rows}.values()))
             return _checked(await ranked if inspect.isawaitable(ranked) else ranked)[:limit]
 
-        return await self._access("search", [scope, storable(query), limit], find)
+        return await self._read("search", [scope, storable(query), limit], find)
 
-    async def _access(
+    async def _read(
         self, verb: str, identity: list[Any], work: Callable[[Store], Awaitable[list[Memory]]]
     ) -> list[Memory]:
         if (port := self._port) is None:
@@ -120,7 +130,7 @@ class Memories:
         async def make() -> bytes:
             return msgspec.json.encode(await port.use_store(work))
 
-        live = port.scope == "on_resume" and verb in ("get", "search")
+        live = port.scope == "on_resume"
         found: list[Memory] = _memories.decode(
             await port.remember(f"memory.{verb}", digest(identity), make, live=live), verb
         )

@@ -73,7 +73,8 @@ class Wanted(NamedTuple):
                 self.keys.add(job.key)
                 if extras := job.extras:
                     self.run_ids.update(extras.ancestors, (run_id for run_id, _ in extras.letters))
-                    self.parents.update([job.key] if extras.broadcasts else [])
+                    self.parents.update([job.key] if extras.broadcasts or extras.cancellations else [])
+                    self.run_ids.update(run_id for each in extras.cancellations for run_id in each.run_ids)
         return self
 
     def parameters(self) -> tuple[list[Any], ...]:

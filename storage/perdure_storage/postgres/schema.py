@@ -1,7 +1,7 @@
 """The tables of each format. They are SQLite's tables, column for column."""
 
 from perdure_storage.postgres import search
-from perdure_storage.postgres.changes import Change, NewColumn
+from perdure_storage.postgres.changes import Change
 
 _FIRST = f"""
 CREATE TABLE perdure_format (version BIGINT PRIMARY KEY);
@@ -95,7 +95,7 @@ CREATE INDEX memories_by_words ON memories USING gin (words);
 
 # Add a NewColumn, a NewTable or plain SQL here. Migrating and reading format 1 both follow from it.
 _SECOND: list[Change] = [
-    NewColumn("message_ids", "digest TEXT"),
+    "UPDATE tombstones SET fingerprint = ''",  # A short input could be guessed from it.
 ]
 
 MIGRATIONS: list[list[Change]] = [[_FIRST], _SECOND]

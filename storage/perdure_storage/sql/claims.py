@@ -9,13 +9,14 @@ from collections.abc import Collection, Sequence
 from perdure_storage.records import Stored, Want
 from perdure_storage.sql import queries
 from perdure_storage.sql.session import Session, marks, slices
+from perdure_storage.sql.waking import due_since
 
 _WAKING = "FROM runs WHERE agent = ? AND wake_at IS NOT NULL AND deaths <= ?"
 
 
 async def due(db: Session, wants: Sequence[Want], max_deaths: int) -> dict[str, float]:
     found = {want.agent: await _first_due(db, want, max_deaths) for want in wants}
-    return {agent: min(times.values()) for agent, times in found.items() if times}
+    return {agent: max(min(times.values()), 0.0) for agent, times in found.items() if times}
 
 
 async def _first_due(db: Session, want: Want, max_deaths: int) -> dict[int, float]:
@@ -35,15 +36,17 @@ async def _first_due(db: Session, want: Want, max_deaths: int) -> dict[int, floa
 
 async def claim(db: Session, owner: int, want: Want, now: float, limit: int, max_deaths: int) -> list[Stored]:
     sql = (
-        f"SELECT wake_at, key {_WAKING} AND version = ? AND wake_at <= ?"
+        f"SELECT wake_at, key {_WAKING} AND version = ? AND wake_at >= ? AND wake_at <= ?"
         f" ORDER BY wake_at LIMIT ? {db.skip_locked}"
     )
     found = [
-        tuple(row)
-        for version in await _first_due(db, want, max_deaths)
-        for row in await db.rows(sql, want.agent, max_deaths, version, now, limit)
+        (due_since(wake_at, now), wake_at, key)
+        for version, first in (await _first_due(db, want, max_deaths)).items()
+        # Runs that are due at once sort before every timer, and must not crowd the timers out.
+        for span in ([(first, -1.0), (0.0, now)] if first < 0 else [(0.0, now)])
+        for wake_at, key in await db.rows(sql, want.agent, max_deaths, version, *span, limit)
     ]
-    keys = [key for _, key in sorted(found)[:limit]]
+    keys = [key for *_, key in sorted(found)[:limit]]
     return [stored for some in slices(keys) for stored in await _take(db, owner, some, now)]
 
 
@@ -101,12 +104,13 @@ async def free(db: Session, dead: Collection[int]) -> int:
     return await db.run(sql, *dead)
 
 
-async def wake(db: Session, wants: Sequence[Want], status: str, reasons: Collection[str]) -> None:
+async def wake(db: Session, wants: Sequence[Want], status: str, reasons: Collection[str] | None) -> None:
+    for_reason = "" if reasons is None else f"AND reason IN ({marks(reasons)})"
     await db.run_many(
         # The concatenation keeps the planner on the index of statuses, which is the selective one.
         "UPDATE runs SET wake_at = 0 WHERE agent || '' = ? AND version <= ? AND status = ?"
-        f" AND owner IS NULL AND reason IN ({marks(reasons)})",
-        [(*want, status, *reasons) for want in wants],
+        f" AND owner IS NULL {for_reason}",
+        [(*want, status, *(reasons or ())) for want in wants],
     )
 
 

@@ -4,20 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
-from perdure_storage.errors import Exists, Stale
+from perdure_storage.errors import Exists, Forgotten, Stale
 from perdure_storage.records import Commit, Extras, Guard, Letter, NewRun, Post, Receipt, Stored
-from perdure_storage.sql import queries
-from perdure_storage.sql.session import KEY_OF, Session, Work, marks
+from perdure_storage.sql import memory, queries
+from perdure_storage.sql.session import KEY_OF, Session, Work, marks, slices
+from perdure_storage.sql.waking import at_once
 
 CHARGE = (
     "steps = steps + ?, tool_calls = tool_calls + ?, tokens = tokens + ?,"
     " cost_usd = cost_usd + ?, unpriced = unpriced + ?"
 )
 _DELIVER = (
-    "UPDATE runs SET posted = posted + 1,"
-    " wake_at = CASE WHEN owner IS NOT NULL OR wake_at < ? THEN wake_at ELSE ? END"
+    "UPDATE runs SET posted = posted + 1, urgent = CASE WHEN ? = 1 THEN posted + 1 ELSE urgent END,"
+    " wake_at = CASE WHEN owner IS NOT NULL OR wake_at < 0 THEN wake_at ELSE ? END"
 )
-_ATTACHED = "parent = (SELECT id FROM runs WHERE key = ?) AND attached = 1"
 _DESCENDANTS = (
     "parent IN (WITH RECURSIVE family (id) AS (SELECT id FROM runs WHERE key = ?"
     " UNION SELECT r.id FROM runs r JOIN family ON r.parent = family.id) SELECT id FROM family)"
@@ -83,9 +83,12 @@ async def post(db: Session, owner: int, post: Post, check: Callable[[Stored], bo
     if post.message_id is not None:
         sql = "SELECT seq FROM message_ids WHERE run = ? AND id = ?"
         if earlier := await db.rows(sql, row.key, post.message_id):
-            return Receipt(earlier[0][0])
+            return Receipt(earlier[0][0], repeated=True)
     stored = await queries.complete(db, row, letters=post.urgent or row.owner is None)
-    if not check(stored):
+    matters = check(stored)
+    if post.below:
+        await _deliver_below(db, post.at, post.below, [row.id])
+    if not matters:
         return Receipt(row.seq)
     if post.message_id is not None:
         sql = "INSERT INTO message_ids (run, id, seq) VALUES (?, ?, ?)"
@@ -118,7 +121,8 @@ async def _stand(db: Session, commit: Commit, extras: Extras) -> None:
             "budget": standing.budget and _encode(standing.budget),
         }
     if extras.release:
-        changes |= {"owner": None, "wake_at": extras.wake_at}
+        due = extras.wake_at is not None and extras.wake_at <= commit.at
+        changes |= {"owner": None, "wake_at": at_once(commit.at) if due else extras.wake_at}
     if extras.read is not None:
         changes["read"] = extras.read
         await db.run("DELETE FROM inbox WHERE run = ? AND position <= ?", commit.key, extras.read)
@@ -126,7 +130,8 @@ async def _stand(db: Session, commit: Commit, extras: Extras) -> None:
         columns = ", ".join(f"{column} = ?" for column in changes)
         await db.run(f"UPDATE runs SET {columns} WHERE key = ?", *changes.values(), commit.key)
     if extras.release and commit.seq and commit.guard.any == Guard().any:
-        await db.run("UPDATE runs SET wake_at = ? WHERE key = ? AND posted > read", commit.at, commit.key)
+        sql = "UPDATE runs SET wake_at = ? WHERE key = ? AND posted > read"
+        await db.run(sql, at_once(commit.at), commit.key)
 
 
 async def _charge(db: Session, commit: Commit, extras: Extras) -> None:
@@ -151,28 +156,60 @@ async def _attach(db: Session, commit: Commit, extras: Extras) -> None:
     if extras.decisions:
         decisions = [(body, id_) for id_, body in extras.decisions]
         await db.run_many("UPDATE requests SET decision = ? WHERE id = ?", decisions)
+    for change in extras.memories:
+        if change.row:
+            await memory.remember(db, change.row)
+        elif not await memory.forget(db, change.scope, change.name):
+            raise Forgotten(change.operation)
 
 
 async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) -> None:
     for child in extras.children:
         await create(db, owner, child)
     for run_id, body in extras.letters:
-        await _deliver(db, commit.at, body, "id = ?", run_id)
+        if not await _deliver(db, commit.at, body, "id = ?", run_id) and run_id in extras.bounces:
+            await _deliver(db, commit.at, extras.bounces[run_id], "key = ?", commit.key)
     if extras.lent:
         await db.run_many(
             "INSERT INTO links (sha256, run, artifact) SELECT CAST(? AS TEXT), key, 0 FROM runs WHERE id = ?"
             " ON CONFLICT DO NOTHING",
             [(sha256, run_id) for run_id, sha256 in extras.lent],
         )
-    for body, descendants in extras.broadcasts:
-        kin = _DESCENDANTS if descendants else _ATTACHED
-        await _deliver(db, commit.at, body, f"{kin} AND ended_at IS NULL", commit.key)
+    for body in extras.broadcasts:
+        await _deliver(db, commit.at, body, f"{_DESCENDANTS} AND ended_at IS NULL", commit.key)
+    for run_ids, letter, below in extras.cancellations:
+        for ids in slices(run_ids):
+            if letter:
+                await _deliver(db, commit.at, letter, f"id IN ({marks(ids)})", *ids, urgent=True)
+        await _deliver_below(db, commit.at, below, run_ids)
 
 
-async def _deliver(db: Session, at: float, body: bytes, where: str, *parameters: object) -> None:
-    if reached := await db.rows(f"{_DELIVER} WHERE {where} RETURNING key, posted", at, at, *parameters):
+async def _deliver_below(db: Session, at: float, body: bytes, run_ids: Sequence[str]) -> None:
+    """Reach every attached descendant, a generation at a time.
+
+    Each generation's rows are locked before its children are looked for, and a run with an unread
+    urgent letter cannot spawn. So no child that is being created meanwhile is missed.
+    """
+    while run_ids:
+        children: list[str] = []
+        for ids in slices(run_ids):
+            attached = f"parent IN ({marks(ids)}) AND attached = 1"
+            found = await db.rows(f"SELECT id FROM runs WHERE {attached} ORDER BY key {db.for_update}", *ids)
+            if found:
+                await _deliver(db, at, body, f"{attached} AND ended_at IS NULL", *ids, urgent=True)
+            children += [row[0] for row in found]
+        run_ids = children
+
+
+async def _deliver(
+    db: Session, at: float, body: bytes, where: str, *parameters: object, urgent: bool = False
+) -> bool:
+    """Whether any run was reached."""
+    sql = f"{_DELIVER} WHERE {where} RETURNING key, posted"
+    if reached := await db.rows(sql, int(urgent), at_once(at), *parameters):
         letters = [(key, position, at, body) for key, position in reached]
         await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", letters)
+    return bool(reached)
 
 
 async def _link(db: Session, key: int, blobs: Mapping[str, bytes | None], *, artifact: bool) -> None:

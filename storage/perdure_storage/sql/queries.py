@@ -31,6 +31,8 @@ _allowance = msgspec.json.Decoder(Allowance).decode
 def run_row(columns: Sequence[Any]) -> RunRow:
     values = list(columns)
     values[18:] = _tags(values[18]) if values[18] else {}, _usage(values[19:])
+    if values[10] and values[10] < 0:
+        values[10] = 0.0  # Due at once. See `waking`.
     return RunRow(*values)
 
 

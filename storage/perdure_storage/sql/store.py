@@ -93,8 +93,8 @@ class SqlStore(ABC):
         dead = await self._dead(await self._owners())
         return await self._write(lambda db: claims.free(db, dead)) if dead else 0
 
-    async def wake(self, wants: Sequence[Want], status: str, reasons: Collection[str]) -> None:
-        if reasons and await self.runs(Filter([status], limit=1)):
+    async def wake(self, wants: Sequence[Want], status: str, reasons: Collection[str] | None) -> None:
+        if (reasons is None or reasons) and await self.runs(Filter([status], limit=1)):
             await self._write(lambda db: claims.wake(db, wants, status, reasons))
 
     async def set_aside(self, run_id: str, status: str, reason: str, message: str) -> None:
@@ -159,6 +159,12 @@ class SqlStore(ABC):
 
     async def tombstones(self, until: float) -> int:
         return await self._read(lambda db: upkeep.tombstones(db, until))
+
+    async def is_tombstone(self, run_id: str) -> bool:
+        return await self._read(lambda db: upkeep.is_tombstone(db, run_id))
+
+    async def free_id(self, run_id: str) -> bool:
+        return await self._write(lambda db: upkeep.free_id(db, run_id))
 
     async def free_ids(self, until: float, limit: int) -> int:
         return await self._write(lambda db: upkeep.free_ids(db, until, limit))

@@ -89,10 +89,8 @@ async def _delete(db: Session, what: Discard, now: float) -> None:
         *(_DISCARDED_USAGE, msgspec.json.encode(await _discarded_usage(db) + spent).decode()),
     )
     if what.tombstone:
-        await db.run(
-            "INSERT INTO tombstones (id, fingerprint, at) SELECT id, fingerprint, ? FROM runs WHERE key = ?",
-            *(now, row.key),
-        )
+        # With no fingerprint, since a short input could be guessed from it.
+        await db.run("INSERT INTO tombstones (id, fingerprint, at) VALUES (?, '', ?)", row.id, now)
     tags = [(name, value, row.key) for name, value in row.tags.items()]
     await db.run_many("DELETE FROM tags WHERE name = ? AND value = ? AND run = ?", tags)
     for table in _OF_A_RUN:
@@ -112,6 +110,14 @@ async def _rewrite(db: Session, key: int, seq: int, new: Rewrite) -> None:
 
 async def tombstones(db: Session, until: float) -> int:
     return int((await db.rows("SELECT count(*) FROM tombstones WHERE at <= ?", until))[0][0])
+
+
+async def is_tombstone(db: Session, run_id: str) -> bool:
+    return bool(await db.rows("SELECT 1 FROM tombstones WHERE id = ?", run_id))
+
+
+async def free_id(db: Session, run_id: str) -> bool:
+    return await db.run("DELETE FROM tombstones WHERE id = ?", run_id) > 0
 
 
 async def free_ids(db: Session, until: float, limit: int) -> int:

@@ -99,7 +99,7 @@ CREATE TRIGGER memory_changed AFTER UPDATE ON memories BEGIN
 """
 
 _FORMAT_2 = """
-ALTER TABLE message_ids ADD COLUMN digest TEXT;
+UPDATE tombstones SET fingerprint = '';
 """
 
 MIGRATIONS = (_FORMAT_1, _FORMAT_2)

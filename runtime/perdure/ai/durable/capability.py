@@ -11,10 +11,10 @@ from pydantic_ai.run import AgentRunResult
 from pydantic_ai.tools import AgentDepsT, RunContext
 
 from perdure import Retry
+from perdure.agents.running import current
 from perdure.ai.durable import fitting, units
 from perdure.ai.metering import DEFAULT_RETRY, Metered, for_requests
 from perdure.core.operations import EffectClass
-from perdure.steps.port import current
 from perdure.values.text import choices
 
 

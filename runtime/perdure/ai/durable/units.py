@@ -14,9 +14,9 @@ from pydantic_ai import durable_exec as kit
 from pydantic_core import PydanticSerializationError
 
 from perdure import Call, Retry, Tool, ToolFailed, tool
+from perdure.agents.running import current
 from perdure.ai.durable import changes, fitting, keys, outcomes
 from perdure.core.operations import EffectClass
-from perdure.steps.port import current
 
 
 @dataclass

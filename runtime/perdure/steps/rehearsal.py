@@ -1,27 +1,28 @@
 """One entry of a step that is answered from the journal, and sends nothing."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
+from perdure.agents.roster import Roster
 from perdure.agents.toolbox import ToolCode
 from perdure.core import events as e
 from perdure.core.live import Ask, Entry, Live, Misfit, Moved, Raised
 from perdure.core.operations import Intent, Operation
-from perdure.core.pace import CATCH_UP_SECONDS
+from perdure.core.pace import CATCH_UP_SECONDS, SETTLING_SPINS
 from perdure.core.state import RunState
-from perdure.engine.stepper import SETTLING_SPINS
 from perdure.engine.tenancy import Tenancy
 from perdure.steps.port import Port
-from perdure.steps.visit import enter
 from perdure.stored import reading
 from perdure.values import blobs
+from perdure.values.document import document, split
 from perdure.working.draft import Draft
 
 if TYPE_CHECKING:
     from perdure.engine.engine import Engine
 
 Ending = tuple[Moved | Raised | Misfit, Draft | None]
+Enter = Callable[[Port, Draft], Coroutine[Any, Any, Ending]]
 
 
 class Rehearsal(Port):
@@ -31,6 +32,8 @@ class Rehearsal(Port):
         tenancy = Tenancy(engine.store, engine.clock, run.id, Live())
         tenancy.run, self._stirred = run, asyncio.Event()
         super().__init__(engine, tenancy, lambda message: self._stirred.set(), Entry(run.seq, owed=owed))
+        self.makers: dict[str, ToolCode] = {}
+        """The tool that the step has named for each recorded call."""
         self._asked: dict[asyncio.Future[Operation], Intent] = {}
 
     @property
@@ -42,7 +45,7 @@ class Rehearsal(Port):
         op = self.run.journal.get(intent.id)
         return op if op and op.intent.digest == intent.digest else None
 
-    async def play(self, draft: Draft, *, to_the_end: bool) -> Ending | None:
+    async def play(self, enter: Enter, draft: Draft, *, to_the_end: bool) -> Ending | None:
         """How the entry ends. None if it is blocked, or owes nothing and need not go `to_the_end`."""
         await reading.fetch(self.engine.store, blobs.references(e.encode(self.run.journal)), self.blobs)
         self.task = task = self.engine.tasks.start(enter(self, draft))
@@ -79,6 +82,8 @@ class Rehearsal(Port):
         self.mark_branch(ask.intent.id)
         if self.recorded(ask.intent):
             self.entry.owed.discard(ask.intent.id)
+        if tool and ask.intent.id in self.run.journal:
+            self.makers[ask.intent.id] = tool
         waiter: asyncio.Future[Any] = self.engine.loop.create_future()
         self._asked[waiter] = ask.intent
         self._stirred.set()
@@ -102,3 +107,14 @@ class Rehearsal(Port):
         self, name: str, digest: str, make: Callable[[], Awaitable[bytes]], *, live: bool = False
     ) -> bytes:
         return await self.unpack((await self.perform(Ask(self.intent("value", name, digest)))).result)
+
+    async def change_memory(self, name: str, digest: str, make: object) -> bytes:
+        return await self.unpack((await self.perform(Ask(self.intent("value", name, digest)))).result)
+
+
+def fitted_draft(roster: Roster, run: RunState, stored: bytes, step: str) -> tuple[Draft, str]:
+    """A stored draft and its step as today's code has them, or `Unfit`."""
+    fields = split(stored)
+    fit = roster.fit(run.agent, run.version, step, bytes(fields.pop("state")))
+    stored = document(fit.code.state.exact(fit.state, "state")[0], fields)
+    return Draft(fit.code, fit.state, stored, fields, 0, dict(run.logs)), fit.step

@@ -1,0 +1,106 @@
+"""Finding the tool that made a recorded write, so that no other reconciles it, repeats it or undoes it.
+
+If its stored definition does not say (see `toolbox`), the step does: its visit is rehearsed against
+the journal, with nothing sent, until it asks for that write again.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from perdure.agents import toolbox
+from perdure.agents.roster import Unfit
+from perdure.agents.toolbox import ToolCode
+from perdure.core import events as e
+from perdure.core.operations import Operation
+from perdure.core.state import RunState
+from perdure.engine.tenancy import patiently
+from perdure.errors import PerdureError
+from perdure.steps.rehearsal import Enter, Rehearsal, fitted_draft
+from perdure.stored import reading
+from perdure.stored.ledger import Ledger
+
+if TYPE_CHECKING:
+    from perdure.engine.engine import Engine
+
+REHEARSAL_SECONDS = 30.0
+
+
+def certain(engine: "Engine", run: RunState, op: Operation) -> ToolCode | None:
+    code = engine.roster.code_for(run.agent, run.version)
+    return toolbox.maker(op.intent, code.tools if code else ())
+
+
+def lack(op: Operation) -> tuple[str, str]:
+    """The code and the text of the reason why a write's tool was not found."""
+    if toolbox.candidates(op.intent):
+        return (
+            "tool_ambiguous",
+            "its step no longer asks for it, so which tool made it is unclear",
+        )
+    return "tool_missing", "this process defines no tool of that name"
+
+
+async def in_this_visit(engine: "Engine", enter: Enter, run: RunState, op: Operation) -> ToolCode | None:
+    found = await _rehearse(engine, enter, msgspec.json.decode(e.encode(run), type=RunState), [op])
+    return found.get(op.id) or toolbox.only_candidate(op.intent)
+
+
+async def in_history(
+    engine: "Engine", enter: Enter, run: RunState, ops: Collection[Operation]
+) -> dict[str, ToolCode]:
+    """The tools of those writes, of any of the run's visits, that can be found."""
+    found = {op.id: tool for op in ops if (tool := certain(engine, run, op))}
+    sought = {op.id: op for op in ops if op.id not in found}
+    ledger = Ledger(run.id)
+
+    async def ask_visit() -> None:
+        if here := [sought[id_] for id_ in ledger.run.journal if id_ in sought]:
+            found.update(await _rehearse(engine, enter, ledger.run, here))
+
+    if sought:
+        async for page in reading.pages(engine.store, run.id):
+            for row in page:
+                if row.kind in _VISIT_ENDS:
+                    await ask_visit()
+                ledger.apply(row)
+        await ask_visit()
+    return {op.id: tool for op in ops if (tool := found.get(op.id) or toolbox.only_candidate(op.intent))}
+
+
+_VISIT_ENDS = (e.StepCompleted.kind, e.StepAbandoned.kind, e.RollbackCompleted.kind)
+
+
+async def _rehearse(
+    engine: "Engine", enter: Enter, run: RunState, ops: list[Operation]
+) -> dict[str, ToolCode]:
+    """Enter the step, or the hook or rollback that made these writes, until it has asked for them."""
+    found: dict[str, ToolCode] = {}
+    stored, _ = await patiently(lambda: reading.document(engine.store, run.id, run.base, run.checkpoint))
+    passes = [(scope, scope == "on_resume") for scope in dict.fromkeys(op.intent.scope for op in ops)]
+    if run.resuming and ("step", False) in passes:  # It may need what `on_resume` did to the state.
+        passes.append(("step", True))
+    for scope, resuming in passes:
+        if not (owed := {op.id for op in ops if op.intent.scope == scope} - found.keys()):
+            continue
+        with contextlib.suppress(Unfit, PerdureError, TimeoutError):
+            draft, step = fitted_draft(engine.roster, run, stored, run.step)
+            as_then = msgspec.structs.replace(
+                run,
+                step=step,
+                origin=None,
+                hold=None,
+                resuming=resuming,
+                interrupts=run.interrupts if scope == "on_interrupt" else [],
+                rollback=run.rollback if scope == "rollback" else None,
+            )
+            port = Rehearsal(engine, as_then, owed)
+            try:
+                async with asyncio.timeout(REHEARSAL_SECONDS):
+                    await port.play(enter, draft, to_the_end=False)
+            finally:
+                found |= port.makers
+    return found
