@@ -1,9 +1,9 @@
 """What a step is given."""
 
-import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Generic, Literal, ParamSpec, overload
+from uuid import UUID, uuid4
 
 import msgspec
 from typing_extensions import TypeVar
@@ -81,9 +81,9 @@ class Context(Generic[State, Deps]):
         data = port.value("now", lambda: b"%r" % port.engine.clock.now(), live=port.scope == "on_resume")
         return moment(float(data))
 
-    def uuid(self) -> uuid.UUID:
-        data = self._port.value("uuid", lambda: msgspec.json.encode(uuid.uuid4()))
-        return msgspec.json.decode(data, type=uuid.UUID)
+    def uuid(self) -> UUID:
+        data = self._port.value("uuid", lambda: msgspec.json.encode(uuid4()))
+        return msgspec.json.decode(data, type=UUID)
 
     async def call(self, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a tool. May raise `ToolFailed`, `ApprovalDenied` or `ApprovalExpired`."""
