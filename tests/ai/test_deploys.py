@@ -74,7 +74,7 @@ async def test_a_call_that_no_longer_fits_can_be_given_up(path, bank):
         await idle(run)
     await approved(path)
     async with task(bank.agent(bank.required, approval=True), path) as run:
-        await idle(run)
+        assert (await idle(run)).reason.message.endswith("redrive(accept_divergence=True).")
         await run.redrive(accept_divergence=True)
         assert await run.result() == "Over."
         assert (await results(run))[0].startswith("The call was not made.")

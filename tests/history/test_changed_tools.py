@@ -80,7 +80,7 @@ async def test_every_unfinished_call_is_held_against_its_tool(path, standing, ne
     [reason] = await problems_after(path, old, new, approve if standing == "approved" else None, **options)
     assert reason.code == code
     assert named in reason.message
-    assert ("accept_divergence" in reason.message) == (standing != "to be reconciled")
+    assert reason.message.startswith("A person has approved") == (standing == "approved")
 
 
 @pytest.mark.parametrize(

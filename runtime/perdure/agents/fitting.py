@@ -9,8 +9,6 @@ from perdure.errors import InvalidValue
 from perdure.values import blobs
 from perdure.values.dropped import dropped_fields
 
-GIVE_UP = "To go on without that call, use redrive(accept_divergence=True)."
-
 
 def misfit(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str | None:
     """Why the tool would not be given exactly these arguments.
@@ -29,25 +27,22 @@ def misfit(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str | No
         if tool.undoing or finished:
             store_again(stored)
         elif dropped := dropped_fields(stored, "arguments", store_again):
-            return f"It would drop {', '.join(dropped)}."
+            return f"it would drop {', '.join(dropped)}."
     except InvalidValue as error:
-        return str(error)
+        return str(error).replace("The arguments", "the arguments", 1)
     return None
 
 
-def mismatch(op: Operation, why: str) -> Unfit:
-    return Unfit(
-        "tool_mismatch",
-        f"{_called(op)}, and the arguments no longer fit that tool. {why.rstrip('.')}. Deploy a tool that"
-        f" takes them, with a default for any new parameter, and the run goes on. {_way_out(op)}".rstrip(),
-    )
+def mismatch(op: Operation, why: str, *, by_model: bool = False) -> Unfit:
+    advice = "Give a new parameter a default, or keep the old tool until its calls have finished."
+    message = f"{_called(op)}, but its tool has changed: {why.rstrip('.')}. {advice}"
+    return Unfit("tool_mismatch", message + _way_out(op) * by_model)
 
 
-def missing(op: Operation, why: str = "no tool has that name any more") -> Unfit:
-    return Unfit(
-        "tool_missing",
-        f"{_called(op)}, and {why}. Keep the tool until its calls have finished. {_way_out(op)}".rstrip(),
-    )
+def missing(op: Operation, *, by_model: bool = False) -> Unfit:
+    gone = "the agent no longer has that tool" if by_model else "no tool has that name any more"
+    message = f"{_called(op)}, but {gone}. Keep the tool until its calls have finished."
+    return Unfit("tool_missing", message + _way_out(op) * by_model)
 
 
 def _called(op: Operation) -> str:
@@ -61,5 +56,6 @@ def _called(op: Operation) -> str:
 
 
 def _way_out(op: Operation) -> str:
-    """Only a call that is known not to have happened can be given up."""
-    return GIVE_UP if op.status == "pending" and not op.intent.undoes else ""
+    """A model can be told that its call was not made, if that is known to be true."""
+    giving_up = " To go on without that call, use redrive(accept_divergence=True)."
+    return giving_up if op.status == "pending" else ""

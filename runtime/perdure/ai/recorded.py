@@ -31,6 +31,6 @@ def obstacle(op: Operation, offer: object, large: Mapping[str, bytes]) -> Unfit 
     if op.final:
         return None
     if not isinstance(offer, Tool) or offer.name != op.intent.name:
-        return fitting.missing(op, "the agent no longer has that tool")
+        return fitting.missing(op, by_model=True)
     why = fitting.misfit(offer._code, blobs.unpack(bytes(op.arguments), large))
-    return fitting.mismatch(op, why) if why else None
+    return fitting.mismatch(op, why, by_model=True) if why else None

@@ -49,7 +49,7 @@ def require_asked_again(ctx: Context, request: str, params: kit.ModelRequestPara
             else:  # A tool with durable=False made it, and nothing records which.
                 refused = goes_out and not op.final and op.id not in port.entry.claimed
             if refused:
-                raise fitting.mismatch(op, f"pydantic-ai refuses it: {refusal.model_response_str():.500}")
+                raise fitting.mismatch(op, f"{refusal.model_response_str():.500}", by_model=True)
 
 
 def remember(capability: kit.BaseDurabilityCapability[Any]) -> None:
@@ -92,14 +92,14 @@ def _obstacle(
     if name not in tools:
         # A read may be pydantic-ai's own work, and `prepare` may rename a tool.
         unsure = op.intent.effect == "read" or any(tool.prepare for tool in tools.values())
-        return None if unsure else fitting.missing(op, "the agent no longer has that tool")
+        return None if unsure else fitting.missing(op, by_model=True)
     try:
         tools[name].function_schema.revalidate(msgspec.json.decode(blobs.unpack(bytes(op.arguments), large)))
     except KeyError as absent:
-        return fitting.mismatch(op, f"They lack {absent}")
+        return fitting.mismatch(op, f"the arguments lack {absent}", by_model=True)
     except ValidationError as error:
         # What is stored includes defaults, which the model did not give.
         flaws = [each for each in error.errors() if not (op.final and each["type"] == "extra_forbidden")]
         why = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in flaws)
-        return fitting.mismatch(op, why) if why else None
+        return fitting.mismatch(op, why, by_model=True) if why else None
     return None
