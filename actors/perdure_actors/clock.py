@@ -51,9 +51,12 @@ class MonotonicClock:
             await anyio.sleep(left)
 
 
+_MONOTONIC = MonotonicClock()
+
+
 def for_durations(clock: Clock) -> Clock:
     """The clock to measure durations by. One that the user has supplied stays the authority."""
-    return MonotonicClock() if type(clock) is SystemClock else clock
+    return _MONOTONIC if type(clock) is SystemClock else clock
 
 
 class ManualClock:

@@ -11,12 +11,13 @@ from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
 from perdure.agents.roster import Roster
 from perdure.client import listing, requests, starting, watching
-from perdure.engine.births import Tags
 from perdure.engine.engine import Engine
 from perdure.engine.feed import Feed, Listener
 from perdure.history import check
 from perdure.history.check import CheckReport
 from perdure.run import Run
+from perdure.services import Services
+from perdure.stored.creation import Tags
 from perdure.upkeep import backup, doctor, prune
 from perdure.upkeep.doctor import Diagnosis
 from perdure.upkeep.prune import Pruned, Retention
@@ -71,7 +72,8 @@ class Runtime:
         if self._running and not self._running.inherited:
             raise RuntimeError("This runtime is open already. Share it, or make another.")
         store = self._store(create=self._create)
-        engine = Engine(store, self._roster, self._deps, self._clock, self._feed, self._max_active)
+        services = Services(self._store(create=self._create), self._clock, self._roster, self._deps)
+        engine = Engine(services, self._feed, self._max_active)
         await engine.open()
         self._running = engine
         return self
@@ -134,7 +136,7 @@ class Runtime:
 
     @property
     def memory(self) -> Memories:
-        return Memories(self._engine)
+        return Memories(self._engine.services)
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Call `listener(events, commit_seconds)` after each commit of this runtime.

@@ -8,8 +8,8 @@ import pytest
 from perdure.core import calls, fold, waits
 from perdure.core import events as e
 from perdure.engine import inbox
-from perdure.engine.lookout import Lookout
-from perdure.engine.tenancy import Tenancy
+from perdure.engine.wakeup import Wakeup
+from perdure.runner.record import Tenancy
 from perdure.stored import inheritance
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Receipt
@@ -109,8 +109,8 @@ def timers_are_a_second_short(patch):
 
 @bug("never settles", failed_commits=0.1, deaths=0, kills=0, shutdowns=0)
 def a_run_that_was_claimed_in_a_failed_commit_is_forgotten(patch):
-    real = Lookout.look
-    patch(Lookout, "look", lambda self, *, letters=False, strays=False: real(self, letters=letters))
+    real = Wakeup.look
+    patch(Wakeup, "look", lambda self, *, letters=False, strays=False: real(self, letters=letters))
 
 
 @pytest.mark.logs_errors

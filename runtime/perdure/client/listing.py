@@ -6,8 +6,8 @@ from typing import Any
 from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
 from perdure.core.status import Status
-from perdure.engine.births import Tags, checked_tags
 from perdure.errors import InvalidValue
+from perdure.stored.creation import Tags, checked_tags
 from perdure.values.text import choices, remark
 from perdure.views import Page, summary_of
 from perdure_storage.records import Filter

@@ -13,9 +13,9 @@ from perdure.client.watching import row_of
 from perdure.core.commands import judge
 from perdure.core.messages import Decide
 from perdure.core.operations import ABSENT, Decision, Verdict
+from perdure.core.turn import StoredRequest
 from perdure.engine import inbox
 from perdure.engine.engine import Engine
-from perdure.engine.turn import StoredRequest
 from perdure.errors import InvalidValue, NotFound, RequestClosed
 from perdure.stored import reading
 from perdure.values import blobs, schema

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Raw
 
 from perdure.agents.agent import Agent
-from perdure.engine import births
 from perdure.engine.engine import Engine
 from perdure.errors import InvalidValue, NotFound
+from perdure.stored import creation
 from perdure.values.codec import codec_for
 from perdure.values.document import document
 from perdure.values.text import checked_name, choices
@@ -24,25 +24,25 @@ async def start(
     run_id: str | None,
     goal: Goal | str | None,
     budget: Budget | None,
-    tags: births.Tags | None,
+    tags: creation.Tags | None,
     if_exists: str,
 ) -> str:
     if if_exists not in ("check", "reuse"):
         raise InvalidValue(f'if_exists= is "check" or "reuse", not {if_exists!r}.')
     run_id = uuid.uuid4().hex if run_id is None else checked_name(run_id, "A run's id")
-    seed = births.seed(engine.roster, agent, state)
+    seed = creation.seed(engine.roster, agent, state)
     if engine.roster.newest and not seed.code:
         await _require_worker(engine, seed.agent)
     goal = Goal(goal) if isinstance(goal, str) else goal
     fields = {} if goal is None else {"goal": Raw(codec_for(Goal).exact(goal, "goal")[0])}
-    stored, now, tags = document(seed.data, fields), engine.clock.now(), births.checked_tags(tags)
-    created = births.creation(seed, budget=allowance(budget, now))
-    fingerprint = births.fingerprint(seed, goal)
+    stored, now, tags = document(seed.data, fields), engine.clock.now(), creation.checked_tags(tags)
+    created = creation.first_event(seed, budget=allowance(budget, now))
+    fingerprint = creation.fingerprint(seed, goal)
     starter = seed.code if seed.code and engine.scheduler.reserve(seed.agent, seed.code.version) else None
-    new, run = births.first_commit(run_id, created, stored, now, starter=starter)
+    new, run = creation.first_commit(run_id, created, stored, now, starter=starter)
     new.tags, new.fingerprint = tags, fingerprint
     draft = Draft(starter, seed.state, stored, fields, len(stored), {}) if starter else None
-    await births.create_once(engine, new, run, draft, reuse=if_exists == "reuse")
+    await engine.create(new, run, draft, reuse=if_exists == "reuse")
     return run_id
 
 

@@ -16,7 +16,6 @@ from perdure.core.status import Status
 from perdure.engine import inbox
 from perdure.engine.engine import Engine
 from perdure.errors import Conflict, InvalidValue, NotFound
-from perdure.steps import rollback
 from perdure.stored import checkpoints, reading
 from perdure.stored.ledger import Ledger
 from perdure.values import blobs
@@ -145,7 +144,7 @@ async def roll_back(engine: Engine, run_id: str, to: int | None, by: str | None)
     """Wait for the rollback to end or park, for as long as there is a worker to do it."""
     to = 1 if to is None else to
     await _require_payloads(engine, run_id, to, "roll back")
-    await rollback.require_reachable(engine.store, run_id, to)
+    await _require_reachable(engine.store, run_id, to)
     await inbox.post(engine, run_id, m.RollBack(to, by=remark(by)))
     agent = (await watching.row_of(engine, run_id)).agent
     idle_checks = 0
@@ -159,6 +158,15 @@ async def roll_back(engine: Engine, run_id: str, to: int | None, by: str | None)
         idle_checks = idle_checks + 1 if (await watching.row_of(engine, run_id)).wake_at == 0 else 0
         if idle_checks * WORKER_CHECK_SECONDS >= UNCLAIMED_SECONDS:
             return
+
+
+async def _require_reachable(store: Store, run_id: str, to: int) -> None:
+    """A checkpoint that an earlier rollback has left aside counts on writes that have been undone."""
+    if to not in (await Ledger.read(store, run_id)).lineage():
+        raise Conflict(
+            f"Run {run_id!r} has already been rolled back past checkpoint {to}. Choose one that leads to its"
+            " last, or fork from that one."
+        )
 
 
 async def _require_payloads(engine: Engine, run_id: str, checkpoint_id: int, action: str) -> None:

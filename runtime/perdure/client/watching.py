@@ -62,7 +62,7 @@ async def until(engine: Engine, run_id: str, done: Callable[[RunRow], bool]) -> 
 
 
 async def outcome(engine: Engine, run_id: str) -> Outcome:
-    actor = engine.actors.get(run_id)
+    actor = engine.owned.actors.get(run_id)
     if actor and not actor.over.done() and (completed := await asyncio.shield(actor.over)):
         return completed  # It need not be read back.
     # An unread letter may be the redrive that the caller has just sent.

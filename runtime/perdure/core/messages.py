@@ -1,6 +1,6 @@
 """What a run's actor is told: commands through its durable inbox, and reports from its own tasks."""
 
-from typing import Literal, final
+from typing import Final, Literal, final
 
 import msgspec
 from msgspec import Raw, Struct
@@ -263,3 +263,6 @@ class Equipped(Struct):
 
 
 Report = Loaded | Fitted | Inherit | Dropped | Output | Note | Attempted | Looked | Equipped
+
+TICK: Final = "tick"
+"""Asks the actor to look again: something in memory has changed, or time has passed."""

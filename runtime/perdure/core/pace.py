@@ -134,3 +134,13 @@ def wake_at(run: RunState, live: Live, now: float) -> float | None:
     elif ready(run):
         times += [op.due or now for op in unknown if calls.repeatable(run, op)]
     return min((when for when in times if when is not None), default=None)
+
+
+def waits_for_clock(run: RunState, live: Live, now: float) -> bool:
+    """Whether nothing but time keeps the actor from going on, so that a test may skip ahead."""
+    ops = [op for op in run.unfinished() if op.intent.kind == "effect"]
+    # A reconcile counts as flying while it queues for its tool's limit.
+    if live.flying - {op.id for op in ops if op.status == "unknown" and live.equipped.get(op.id)}:
+        return False
+    later = any(max(op.due or 0, op.check_at or 0) > now for op in ops)
+    return bool(later or run.crash or live.queued or live.flying)

@@ -1,1 +1,1 @@
-"""The loop round the core: actors, the tasks that they start, and who gets to run when."""
+"""What exists once for each process: which runs it owns, which may work, and who is told of commits."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -10,21 +9,18 @@ from perdure.core import commands, decide, waits
 from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.live import Live
-from perdure.engine.inbound import LETTERS
-from perdure.engine.turn import Turn
+from perdure.core.turn import Turn
+from perdure.engine.engine import Engine
 from perdure.stored.reading import Damaged, missing, restored
 from perdure.values import blobs
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Post, Receipt, Stored
 
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
-
 READ_PATIENCE_SECONDS = 1.0
 
 
 async def post(
-    engine: "Engine", run_id: str, command: m.Command, large: dict[str, bytes] | None = None
+    engine: Engine, run_id: str, command: m.Command, large: dict[str, bytes] | None = None
 ) -> Receipt:
     """Store a command, or raise why the run refuses it.
 
@@ -45,7 +41,7 @@ async def post(
     return receipt
 
 
-async def _store(engine: "Engine", run_id: str, command: m.Command, large: dict[str, bytes]) -> Receipt:
+async def _store(engine: Engine, run_id: str, command: m.Command, large: dict[str, bytes]) -> Receipt:
     now, body = engine.clock.now(), e.encode(command)
     signal = command if isinstance(command, m.Signal) else None
     links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
@@ -64,19 +60,19 @@ async def _store(engine: "Engine", run_id: str, command: m.Command, large: dict[
     if receipt is None:
         raise await missing(engine.store, run_id)
     if letter.below:
-        engine.look(letters=True)
+        engine.wakeup.look(letters=True)
     if stored := receipt.claimed:
         row = stored.row
         admitted = row.deaths <= decide.MAX_INNOCENT_DEATHS and engine.scheduler.reserve(
             row.agent, row.version
         )
-        engine.adopt(run_id, row.agent, row.version, admitted=admitted, stored=stored)
-    elif receipt.position and (actor := engine.actors.get(run_id)):
-        actor.mailbox.send(LETTERS)
+        engine.owned.adopt(run_id, row.agent, row.version, admitted=admitted, stored=stored)
+    elif receipt.position and (actor := engine.owned.actors.get(run_id)):
+        actor.notify()
         if not signal:
             engine.supervisor.hurry(actor)
     elif receipt.position:
-        engine.look(letters=True)
+        engine.wakeup.look(letters=True)
     return receipt
 
 
@@ -97,7 +93,7 @@ def _matters(stored: Stored, command: m.Command, now: float, death_is_certain: b
     return next(commands.obey(run, command), None) is not None
 
 
-async def _unread(engine: "Engine", run_id: str, position: int) -> bool:
-    if (actor := engine.actors.get(run_id)) and actor.tenancy.read >= position:
+async def _unread(engine: Engine, run_id: str, position: int) -> bool:
+    if (actor := engine.owned.actors.get(run_id)) and actor.has_read(position):
         return False
     return any(row.read < position for row in await engine.store.rows([run_id]))

@@ -8,14 +8,14 @@ death runs alone, so that the next death is its own doing.
 import asyncio
 import time
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from perdure.core.decide import ALONE_FROM_DEATHS, MAX_INNOCENT_DEATHS
-from perdure.engine.tasks import Alarm
-
-if TYPE_CHECKING:
-    from perdure.engine.actor import RunActor
-    from perdure.engine.engine import Engine
+from perdure.engine.wakeup import Wakeup
+from perdure.runner.actor import RunActor
+from perdure.runner.tasks import Alarm
+from perdure.services import Services
+from perdure_storage.records import Stored
 
 MAX_CLAIM = 250
 """Runs taken in one pass, so that other workers get their share."""
@@ -23,11 +23,20 @@ QUARANTINE_SECONDS = 10.0
 """How long every other run makes way for a suspect that runs alone."""
 
 
+class Adopt(Protocol):
+    """Gives a run that has been claimed its actor."""
+
+    def __call__(
+        self, run_id: str, agent: str, version: int, *, admitted: bool, stored: Stored
+    ) -> RunActor: ...
+
+
 class Scheduler:
-    def __init__(self, engine: "Engine", max_active: int) -> None:
-        self._engine = engine
+    def __init__(self, services: Services, wakeup: Wakeup, max_active: int) -> None:
+        self._store, self._clock, self._roster = services.store, services.clock, services.roster
+        self._wakeup = wakeup
         self._free = max_active
-        self._spare = min(max_active // 10, len(engine.roster.newest) - 1)
+        self._spare = min(max_active // 10, len(self._roster.newest) - 1)
         """Slots kept for agents that have none, since a run in a long step cannot give its own up."""
         self._active: Counter[str] = Counter()
         self._backlog: set[str] = set()
@@ -36,11 +45,11 @@ class Scheduler:
         self._suspect_room = 1
         self._suspects_waiting = True
         self._quarantine_ends: float | None = None
-        self.alarm = Alarm(engine.clock, engine.look)
+        self.alarm = Alarm(self._clock, self._wakeup.look)
 
     def reserve(self, agent: str, version: int) -> bool:
         """Take a slot for a run that is in hand, unless it must queue like the others."""
-        if not self._engine.roster.code_for(agent, version):
+        if not self._roster.code_for(agent, version):
             return False
         if agent in self._backlog or not self._has_room(agent) or self._quarantined():
             self._backlog.add(agent)
@@ -51,27 +60,27 @@ class Scheduler:
     def give_back(self, agent: str, slots: int = 1) -> None:
         self._count(agent, -slots)
         if slots and (self._backlog or self._suspects_waiting):
-            self._engine.look()
+            self._wakeup.look()
 
-    def dismiss(self, actor: "RunActor") -> None:
+    def dismiss(self, actor: RunActor) -> None:
         """Take an actor's slot away."""
-        if actor.live.admitted:
-            actor.live.admitted = False
+        if actor.admitted:
+            actor.dismiss()
             self.give_back(actor.agent)
             if actor in self._suspects:
                 self.acquit(actor)
 
-    def acquit(self, actor: "RunActor") -> None:
+    def acquit(self, actor: RunActor) -> None:
         if actor in self._suspects:
             self._suspects.remove(actor)
             self._suspect_room += 1
             self._quarantine_ends = None
-            self._engine.look()
+            self._wakeup.look()
 
     def expect_suspects(self) -> None:
         self._suspects_waiting = True
 
-    def should_yield(self, actor: "RunActor") -> bool:
+    def should_yield(self, actor: RunActor) -> bool:
         """Whether a run should give up its slot at this checkpoint."""
         if self._quarantine_ends and self._quarantined():
             return actor not in self._suspects
@@ -81,17 +90,16 @@ class Scheduler:
         others = [self._active[a] for a in self._backlog if a != actor.agent and self._under_own_limit(a)]
         return any(theirs == 0 or theirs + 1 < mine for theirs in others)
 
-    async def claim(self) -> None:
+    async def claim(self, adopt: Adopt) -> None:
         """Take what is due and there is room for, and set the alarm for what comes next."""
-        engine = self._engine
-        now = engine.clock.now()
-        times = await self._claim_suspects(now) if self._suspects_waiting else []
-        due = await engine.store.due(engine.roster.wants, MAX_INNOCENT_DEATHS)
+        now = self._clock.now()
+        times = await self._claim_suspects(adopt, now) if self._suspects_waiting else []
+        due = await self._store.due(self._roster.wants, MAX_INNOCENT_DEATHS)
         self._backlog = {agent for agent, when in due.items() if when <= now}
         self.alarm.set(min((when for when in (*times, *due.values()) if when > now), default=None))
         if not self._quarantined():
             shares = self._share_out(sorted(self._backlog, key=due.__getitem__))
-            claims = [self._claim(agent, slots, now) for agent, slots in shares.items()]
+            claims = [self._claim(adopt, agent, slots, now) for agent, slots in shares.items()]
             for result in await asyncio.gather(*claims, return_exceptions=True):
                 if result:
                     raise result
@@ -105,11 +113,10 @@ class Scheduler:
             self._count(agent, 1)
         return shares
 
-    async def _claim(self, agent: str, slots: int, now: float) -> None:
-        engine = self._engine
-        want = next(want for want in engine.roster.wants if want.agent == agent)
+    async def _claim(self, adopt: Adopt, agent: str, slots: int, now: float) -> None:
+        want = next(want for want in self._roster.wants if want.agent == agent)
         try:
-            claimed = await engine.store.claim(want, now, slots, MAX_INNOCENT_DEATHS)
+            claimed = await self._store.claim(want, now, slots, MAX_INNOCENT_DEATHS)
         except BaseException:
             self._count(agent, -slots)
             raise
@@ -117,32 +124,31 @@ class Scheduler:
         if len(claimed) < slots:
             self._backlog.discard(agent)
         for stored in claimed:
-            engine.adopt(stored.row.id, agent, stored.row.version, admitted=True, stored=stored)
+            adopt(stored.row.id, agent, stored.row.version, admitted=True, stored=stored)
         if claimed:
-            engine.look()
+            self._wakeup.look()
 
-    async def _claim_suspects(self, now: float) -> list[float]:
-        engine = self._engine
+    async def _claim_suspects(self, adopt: Adopt, now: float) -> list[float]:
         while len(self._suspects) < self._suspect_room and not self._quarantine_ends:
             self._suspects_waiting = False
-            when = await engine.store.suspects_due(engine.roster.wants, MAX_INNOCENT_DEATHS)
+            when = await self._store.suspects_due(self._roster.wants, MAX_INNOCENT_DEATHS)
             self._suspects_waiting |= when is not None
             if when is None or when > now:
                 return [] if when is None else [when]
-            wants = [want for want in engine.roster.wants if self._has_room(want.agent)]
-            if not (stored := await engine.store.claim_suspect(wants, now, MAX_INNOCENT_DEATHS)):
+            wants = [want for want in self._roster.wants if self._has_room(want.agent)]
+            if not (stored := await self._store.claim_suspect(wants, now, MAX_INNOCENT_DEATHS)):
                 break
             row, alone = stored.row, stored.row.deaths >= ALONE_FROM_DEATHS
             admitted = self._has_room(row.agent) and not (alone and self._suspects)
             self._count(row.agent, admitted)
-            actor = engine.adopt(row.id, row.agent, row.version, admitted=admitted, stored=stored)
-            if not actor.live.admitted:
+            actor = adopt(row.id, row.agent, row.version, admitted=admitted, stored=stored)
+            if not actor.admitted:
                 self._suspect_room = 1
                 break
             self._suspects.add(actor)
             if alone:
                 self._quarantine_ends = time.monotonic() + QUARANTINE_SECONDS
-                engine.loop.call_later(QUARANTINE_SECONDS + 0.01, engine.look)
+                asyncio.get_running_loop().call_later(QUARANTINE_SECONDS + 0.01, self._wakeup.look)
         return []
 
     def _quarantined(self) -> bool:
@@ -152,7 +158,7 @@ class Scheduler:
         return self._free > (self._spare if self._active[agent] else 0) and self._under_own_limit(agent)
 
     def _under_own_limit(self, agent: str) -> bool:
-        limit = self._engine.roster.newest[agent].max_active
+        limit = self._roster.newest[agent].max_active
         return limit is None or self._active[agent] < limit
 
     def _count(self, agent: str, slots: int) -> None:

@@ -2,25 +2,22 @@
 
 import uuid
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from perdure.agents.roster import Roster, Unfit
 from perdure.core import events as e
 from perdure.core.state import Origin
-from perdure.engine import births
+from perdure.engine.engine import Engine
 from perdure.errors import Conflict, InvalidValue
-from perdure.stored import checkpoints, reading
+from perdure.stored import checkpoints, creation, reading
 from perdure.stored.ledger import Ledger, Mark
 from perdure.values.digest import digest
 from perdure.values.document import document
 from perdure.values.text import checked_name, remark
 
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
-
 
 async def fork(
-    engine: "Engine",
+    engine: Engine,
     original_id: str,
     checkpoint_id: int,
     state: object,
@@ -48,10 +45,10 @@ async def fork(
     created = e.RunCreated(
         "", row.agent, version, step, ledger.run.budget, origin=origin, by=remark(by), logs=mark.logs
     )
-    new, run = births.first_commit(run_id, created, document(data, fields), engine.clock.now())
+    new, run = creation.first_commit(run_id, created, document(data, fields), engine.clock.now())
     new.origin, new.logs, new.tags = original_id, mark.logs, row.tags
     new.fingerprint = digest([original_id, mark.id, effects, data])
-    await births.create_once(engine, new, run, None, reuse=False)
+    await engine.create(new, run, None, reuse=False)
     return run_id
 
 
@@ -61,7 +58,7 @@ def _start(roster: Roster, agent: str, mark: Mark, stored: bytes, state: object)
         return mark.version, mark.next, stored
     code = roster.code_for(agent, mark.version)
     if code is None or (code.version != mark.version and isinstance(state, Mapping)):
-        return mark.version, mark.next, births.plain_state(state)
+        return mark.version, mark.next, creation.plain_state(state)
     # A state of a newer version's type must not be migrated again.
     try:
         step = (
@@ -73,4 +70,4 @@ def _start(roster: Roster, agent: str, mark: Mark, stored: bytes, state: object)
         raise Conflict(
             f"Cannot fork with a state of version {code.version}. {unfit.reason.message}"
         ) from None
-    return code.version, step, births.checked_state(code, state)[0]
+    return code.version, step, creation.checked_state(code, state)[0]

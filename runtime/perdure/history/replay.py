@@ -1,6 +1,6 @@
 """Runs today's code over a run's history, with every operation answered from the record."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -9,6 +9,7 @@ from perdure.core import events as e
 from perdure.core import matcher
 from perdure.core.live import Misfit, Moved, Raised
 from perdure.core.state import RunState
+from perdure.engine.engine import Engine
 from perdure.errors import Conflict, NotFound
 from perdure.history.wording import described, shown
 from perdure.steps.rehearsal import Ending, Rehearsal, fitted_draft
@@ -20,9 +21,6 @@ from perdure.values import blobs
 from perdure.values.text import printable
 from perdure.working.draft import Draft
 from perdure_storage.records import EventRow
-
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -50,7 +48,7 @@ class Replay(msgspec.Struct, frozen=True):
         return printable(f"{matched}, and then step {found.step!r} differs. {found.message}")
 
 
-async def replay(engine: "Engine", run_id: str) -> Replay:
+async def replay(engine: Engine, run_id: str) -> Replay:
     row, _ = await reading.load(engine.store, run_id)
     if row.agent not in engine.roster.newest:
         raise NotFound(f"A replay needs the code of agent {row.agent!r}. Add it to agents=[...].")
@@ -81,7 +79,7 @@ async def replay(engine: "Engine", run_id: str) -> Replay:
 class _Visit:
     """One recorded visit: the run as it stood at its last event, and the draft that it began with."""
 
-    def __init__(self, engine: "Engine", run: RunState, before: bytes) -> None:
+    def __init__(self, engine: Engine, run: RunState, before: bytes) -> None:
         self._engine, self._run, self._before = engine, run, before
 
     async def unended(self) -> str | None:
@@ -123,7 +121,9 @@ class _Visit:
     async def _play(self, owed: set[str], *, to_the_end: bool) -> tuple[Rehearsal, Ending | None]:
         draft, step = self._draft(self._before, self._run.step)
         # A fork's record holds what it reused, so it has nothing to learn from its original.
-        port = Rehearsal(self._engine, msgspec.structs.replace(self._run, step=step, origin=None), owed)
+        port = Rehearsal(
+            self._engine.services, msgspec.structs.replace(self._run, step=step, origin=None), owed
+        )
         return port, await port.play(enter, draft, to_the_end=to_the_end)
 
     def _departure(self, port: Rehearsal, ending: Ending | None) -> str | None:

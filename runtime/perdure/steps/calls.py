@@ -62,7 +62,7 @@ async def _gated(port: Port, code: ToolCode, ask: Ask, arguments: Arguments) -> 
     if not isinstance(code.approval, Function):
         return True
     with port.working():
-        about = Call(idempotency_key=ask.intent.id, attempt=0, run_id=port.run.id, deps=port.engine.deps)
+        about = Call(idempotency_key=ask.intent.id, attempt=0, run_id=port.run.id, deps=port.services.deps)
         needed = code.approval(about, arguments)
         return bool(await needed if inspect.isawaitable(needed) else needed)
 

@@ -16,11 +16,10 @@ from perdure.core.live import Ask
 from perdure.core.operations import Operation
 from perdure.core.state import Brood, Outcome
 from perdure.core.waits import EAGER
-from perdure.engine import births
 from perdure.errors import InvalidValue, RunCancelled, RunFailed
 from perdure.steps.port import Port, recorded
 from perdure.steps.waits import require_in_time, timeout_seconds, wait
-from perdure.stored import reading
+from perdure.stored import creation, reading
 from perdure.values.codec import codec_for
 from perdure.values.digest import digest
 from perdure.values.document import document, split
@@ -45,11 +44,11 @@ async def spawn(
     state: object,
     run_id: str | None,
     budget: Budget | None,
-    tags: births.Tags | None,
+    tags: creation.Tags | None,
     detached: bool,
 ) -> Child[Any]:
     brood = Brood("" if run_id is None else checked_name(run_id, "A run's id"), attached=not detached)
-    op = await _spawn(port, [births.seed(port.engine.roster, agent, state)], brood, budget, tags)
+    op = await _spawn(port, [creation.seed(port.services.roster, agent, state)], brood, budget, tags)
     return Child(msgspec.json.decode(op.result))
 
 
@@ -74,7 +73,7 @@ async def map_(
     """Three operations, however many the children: spawn them, wait for them, and read their outcomes."""
     if concurrency is not None:
         require_count(concurrency, "concurrency")
-    if not (seeds := [births.seed(port.engine.roster, agent, state) for state in states]):
+    if not (seeds := [creation.seed(port.services.roster, agent, state) for state in states]):
         return []
     brood = Brood("", len(seeds), min(concurrency or len(seeds), len(seeds)), numbered=True)
     spawned = await _spawn(port, seeds, brood, None, None)
@@ -101,23 +100,23 @@ async def map_(
 
 
 async def _spawn(
-    port: Port, seeds: list[births.Seed], brood: Brood, budget: Budget | None, tags: births.Tags | None
+    port: Port, seeds: list[creation.Seed], brood: Brood, budget: Budget | None, tags: creation.Tags | None
 ) -> Operation:
-    agent, now = seeds[0].agent, port.engine.clock.now()
+    agent, now = seeds[0].agent, port.services.clock.now()
     identity = await _as_recorded(port, agent, brood, _identity(brood, [seed.digest for seed in seeds]))
     arguments = port.pack(e.encode({"children": len(seeds)}) if brood.numbered else seeds[0].data)
     ask = Ask(port.intent("spawn", agent, identity, arguments=arguments, effect="write"), brood=brood)
     brood.name = brood.name or f"{agent[:64]}-{ask.intent.id[:16]}"
     for index, seed in enumerate(seeds) if ask.intent.id not in port.run.journal else ():
-        created = births.creation(
+        created = creation.first_event(
             seed,
             budget=allowance(budget, now),
             parent=(port.run.id, ask.intent.id),
             queued=index >= brood.released,
         )
-        child, _ = births.first_commit(brood.child(index), created, document(seed.data), now)
-        child.parent, child.attached, child.tags = port.run.id, brood.attached, births.checked_tags(tags)
-        child.fingerprint = births.fingerprint(seed, None)
+        child, _ = creation.first_commit(brood.child(index), created, document(seed.data), now)
+        child.parent, child.attached, child.tags = port.run.id, brood.attached, creation.checked_tags(tags)
+        child.fingerprint = creation.fingerprint(seed, None)
         ask.children.append(child)
     return await port.perform(ask)
 
@@ -143,7 +142,7 @@ async def _as_recorded(port: Port, agent: str, brood: Brood, identity: str) -> s
         shape = f"{known} {brood.name} {brood.numbered} {brood.count}"
         if unclaimed and shape not in port.spawned_as:
             then = msgspec.structs.replace(brood, name=msgspec.json.decode(name))
-            digests = await port.use_store(functools.partial(_migrated_inputs, port.engine.roster, then))
+            digests = await port.use_store(functools.partial(_migrated_inputs, port.services.roster, then))
             port.spawned_as[shape] = _identity(brood, digests) if digests else None
         if port.spawned_as.get(shape) == identity:
             return known
@@ -167,7 +166,7 @@ async def _migrated_inputs(roster: Roster, brood: Brood, store: Store) -> list[s
             state = roster.as_newest(created.agent, created.version, bytes(split(stored)["state"]))
         except Unfit:
             return None
-        digests.append(births.Seed(created.agent, None, b"", state).digest)
+        digests.append(creation.Seed(created.agent, None, b"", state).digest)
     return digests
 
 
@@ -190,5 +189,5 @@ def _value(port: Port, run_id: str, outcome: Outcome) -> Any:
     """A child's result, or the exception that stands for its lack of one."""
     if outcome.status != "completed":
         return reading.no_result(run_id, outcome)
-    code = port.engine.roster.code_for(*outcome.agent)
+    code = port.services.roster.code_for(*outcome.agent)
     return (code.result if code else codec_for(Any)).decode(outcome.result, "The child's result")

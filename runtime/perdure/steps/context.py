@@ -10,11 +10,11 @@ from typing_extensions import TypeVar
 
 from perdure.agents.agent import Agent
 from perdure.agents.tool import Tool
-from perdure.engine.births import Tags
 from perdure.errors import RunCancelled, RunFailed
 from perdure.steps import calls, children, signals, waits
 from perdure.steps.children import Child
 from perdure.steps.port import Port
+from perdure.stored.creation import Tags
 from perdure.views import Effect, effects_of, moment
 from perdure.working import budget, projection
 from perdure.working.artifacts import Artifacts
@@ -67,7 +67,7 @@ class Context(Generic[State, Deps]):
     @property
     def deps(self) -> Deps:
         """The runtime's `deps`: live, and never stored."""
-        deps: Deps = self._port.engine.deps
+        deps: Deps = self._port.services.deps
         return deps
 
     @property
@@ -78,7 +78,7 @@ class Context(Generic[State, Deps]):
     def now(self) -> datetime:
         """The time, in UTC. In `on_resume` it is always the present."""
         port = self._port
-        data = port.value("now", lambda: b"%r" % port.engine.clock.now(), live=port.scope == "on_resume")
+        data = port.value("now", lambda: b"%r" % port.services.clock.now(), live=port.scope == "on_resume")
         return moment(float(data))
 
     def uuid(self) -> UUID:
@@ -222,7 +222,7 @@ class Context(Generic[State, Deps]):
 
     @property
     def memory(self) -> Memories:
-        return Memories(self._port.engine, self._port)
+        return Memories(self._port.services, self._port)
 
     @property
     def budget(self) -> Budget | None:

@@ -7,7 +7,6 @@ the journal, with nothing sent, until it asks for that write again.
 import asyncio
 import contextlib
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -17,20 +16,18 @@ from perdure.agents.toolbox import ToolCode
 from perdure.core import events as e
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
-from perdure.engine.tenancy import patiently
 from perdure.errors import PerdureError
+from perdure.services import Services
 from perdure.steps.rehearsal import Enter, Rehearsal, fitted_draft
 from perdure.stored import reading
 from perdure.stored.ledger import Ledger
-
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
+from perdure.stored.retry import patiently
 
 REHEARSAL_SECONDS = 30.0
 
 
-def certain(engine: "Engine", run: RunState, op: Operation) -> ToolCode | None:
-    code = engine.roster.code_for(run.agent, run.version)
+def certain(services: Services, run: RunState, op: Operation) -> ToolCode | None:
+    code = services.roster.code_for(run.agent, run.version)
     return toolbox.maker(op.intent, code.tools if code else ())
 
 
@@ -44,25 +41,25 @@ def lack(op: Operation) -> tuple[str, str]:
     return "tool_missing", "this process defines no tool of that name"
 
 
-async def in_this_visit(engine: "Engine", enter: Enter, run: RunState, op: Operation) -> ToolCode | None:
-    found = await _rehearse(engine, enter, msgspec.json.decode(e.encode(run), type=RunState), [op])
+async def in_this_visit(services: Services, enter: Enter, run: RunState, op: Operation) -> ToolCode | None:
+    found = await _rehearse(services, enter, msgspec.json.decode(e.encode(run), type=RunState), [op])
     return found.get(op.id) or toolbox.only_candidate(op.intent)
 
 
 async def in_history(
-    engine: "Engine", enter: Enter, run: RunState, ops: Collection[Operation]
+    services: Services, enter: Enter, run: RunState, ops: Collection[Operation]
 ) -> dict[str, ToolCode]:
     """The tools of those writes, of any of the run's visits, that can be found."""
-    found = {op.id: tool for op in ops if (tool := certain(engine, run, op))}
+    found = {op.id: tool for op in ops if (tool := certain(services, run, op))}
     sought = {op.id: op for op in ops if op.id not in found}
     ledger = Ledger(run.id)
 
     async def ask_visit() -> None:
         if here := [sought[id_] for id_ in ledger.run.journal if id_ in sought]:
-            found.update(await _rehearse(engine, enter, ledger.run, here))
+            found.update(await _rehearse(services, enter, ledger.run, here))
 
     if sought:
-        async for page in reading.pages(engine.store, run.id):
+        async for page in reading.pages(services.store, run.id):
             for row in page:
                 if row.kind in _VISIT_ENDS:
                     await ask_visit()
@@ -75,11 +72,11 @@ _VISIT_ENDS = (e.StepCompleted.kind, e.StepAbandoned.kind, e.RollbackCompleted.k
 
 
 async def _rehearse(
-    engine: "Engine", enter: Enter, run: RunState, ops: list[Operation]
+    services: Services, enter: Enter, run: RunState, ops: list[Operation]
 ) -> dict[str, ToolCode]:
     """Enter the step, or the hook or rollback that made these writes, until it has asked for them."""
     found: dict[str, ToolCode] = {}
-    stored, _ = await patiently(lambda: reading.document(engine.store, run.id, run.base, run.checkpoint))
+    stored, _ = await patiently(lambda: reading.document(services.store, run.id, run.base, run.checkpoint))
     passes = [(scope, scope == "on_resume") for scope in dict.fromkeys(op.intent.scope for op in ops)]
     if run.resuming and ("step", False) in passes:  # It may need what `on_resume` did to the state.
         passes.append(("step", True))
@@ -87,7 +84,7 @@ async def _rehearse(
         if not (owed := {op.id for op in ops if op.intent.scope == scope} - found.keys()):
             continue
         with contextlib.suppress(Unfit, PerdureError, TimeoutError):
-            draft, step = fitted_draft(engine.roster, run, stored, run.step)
+            draft, step = fitted_draft(services.roster, run, stored, run.step)
             as_then = msgspec.structs.replace(
                 run,
                 step=step,
@@ -97,7 +94,7 @@ async def _rehearse(
                 interrupts=run.interrupts if scope == "on_interrupt" else [],
                 rollback=run.rollback if scope == "rollback" else None,
             )
-            port = Rehearsal(engine, as_then, owed)
+            port = Rehearsal(services, as_then, owed)
             try:
                 async with asyncio.timeout(REHEARSAL_SECONDS):
                     await port.play(enter, draft, to_the_end=False)

@@ -5,31 +5,28 @@ import contextlib
 import contextvars
 import functools
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Any, Literal, Protocol, TypeVar
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from perdure.agents.running import current
 from perdure.agents.toolbox import ToolCode
 from perdure.bounds import MAX_OPERATIONS
 from perdure.core.events import SignalReceived
 from perdure.core.live import Ask, Entry, Live, Misfit, Moved, Raised
-from perdure.core.messages import Dropped, Fitted, Inherit
+from perdure.core.messages import TICK, Dropped, Fitted, Inherit
 from perdure.core.operations import Intent, Kind, Operation, Scope
 from perdure.core.state import RunState
-from perdure.engine.inbound import TICK, FromStep, Sender
-from perdure.engine.tenancy import Tenancy, patiently
 from perdure.errors import InvalidValue
+from perdure.services import Services
 from perdure.stored import reading
+from perdure.stored.retry import patiently
 from perdure.values import blobs
 from perdure.working.draft import Draft
 from perdure_storage.errors import Forgotten
 from perdure_storage.records import MemoryChange
 from perdure_storage.store import Store
-
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
 
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
@@ -46,13 +43,48 @@ def recorded(error: E, op: Operation) -> E:
     return error
 
 
+class Quiet(Struct):
+    """The step has done nothing since its port counted this much activity."""
+
+    activity: int
+
+
+class FromStep(Struct):
+    port: "Port"
+    content: Ask | Moved | Raised | Misfit | Dropped | Fitted | Inherit | Quiet
+
+
+class RunView(Protocol):
+    """What a step may read of its run."""
+
+    @property
+    def run(self) -> RunState: ...
+
+    @property
+    def live(self) -> Live: ...
+
+    @property
+    def blobs(self) -> dict[str, bytes]:
+        """The large values that this visit has made or fetched."""
+
+    @property
+    def uncommitted(self) -> Mapping[str, Operation | None]:
+        """While a commit is on its way: the operations that it changes, as they are on disk."""
+
+
 class Port:
     """Once closed, it sends nothing, and whoever asks it for anything is cancelled."""
 
-    def __init__(self, engine: "Engine", tenancy: Tenancy, send: Sender, entry: Entry) -> None:
-        self.engine = engine
+    def __init__(
+        self,
+        services: Services,
+        view: RunView,
+        send: Callable[[FromStep | Literal["tick"]], None],
+        entry: Entry,
+    ) -> None:
+        self.services = services
         self.entry = entry
-        self.visit = tenancy.run.visit
+        self.visit = view.run.visit
         self.scope: Scope = "step"
         self.ran_on_resume = False
         self.closed = False
@@ -71,7 +103,8 @@ class Port:
         """Those that have been fetched, by seq."""
         self.draft: Draft | None = None
         self.following: asyncio.Future[Port | None] | None = None
-        self._tenancy = tenancy
+        self._view = view
+        self._loop = asyncio.get_running_loop()
         self._send = send
         self._counts: dict[object, int] = {}
         self._identified = 0
@@ -80,22 +113,22 @@ class Port:
     @property
     def run(self) -> RunState:
         """For reading only."""
-        return self._tenancy.run
+        return self._view.run
 
     @property
     def live(self) -> Live:
         """For reading only."""
-        return self._tenancy.live
+        return self._view.live
 
     @property
     def blobs(self) -> dict[str, bytes]:
-        return self._tenancy.blobs
+        return self._view.blobs
 
     def committed(self) -> list[Operation]:
         """The visit's operations as they are on disk. `run` is ahead of that while a commit is on its way."""
-        if not (uncommitted := self._tenancy.uncommitted):
+        if not (uncommitted := self._view.uncommitted):
             return list(self.run.journal.values())
-        ops = (op for op in (self.run.journal | uncommitted).values() if op)
+        ops = (op for op in {**self.run.journal, **uncommitted}.values() if op)
         return sorted(ops, key=lambda op: op.opened)
 
     @functools.cached_property
@@ -207,7 +240,7 @@ class Port:
 
     def next(self) -> Awaitable["Port | None"]:
         """The port of the next visit, if it follows at once."""
-        self.following = self.engine.loop.create_future()
+        self.following = self._loop.create_future()
         return self.following
 
     def answer(self, id_: str, outcome: Operation | Exception | None) -> None:
@@ -245,7 +278,7 @@ class Port:
         """A storage fault is never the step's failure: it holds until the store works again."""
         await self._require_open()
         with self.working():
-            return await patiently(lambda: verb(self.engine.store))
+            return await patiently(lambda: verb(self.services.store))
 
     def pack(self, data: bytes) -> Raw:
         return blobs.pack(data, self.blobs)
@@ -258,7 +291,7 @@ class Port:
 
     async def _ask(self, id_: str, content: Ask | Fitted | Inherit) -> Any:
         await self._require_open()
-        waiter = self.engine.loop.create_future()
+        waiter = self._loop.create_future()
         self._waiters.setdefault(id_, []).append(waiter)
         self._post(content)
         return await waiter

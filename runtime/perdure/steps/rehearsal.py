@@ -1,8 +1,10 @@
 """One entry of a step that is answered from the journal, and sends nothing."""
 
 import asyncio
+import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 from perdure.agents.roster import Roster
 from perdure.agents.toolbox import ToolCode
@@ -11,27 +13,33 @@ from perdure.core.live import Ask, Entry, Live, Misfit, Moved, Raised
 from perdure.core.operations import Intent, Operation
 from perdure.core.pace import CATCH_UP_SECONDS, SETTLING_SPINS
 from perdure.core.state import RunState
-from perdure.engine.tenancy import Tenancy
+from perdure.services import Services
 from perdure.steps.port import Port
 from perdure.stored import reading
 from perdure.values import blobs
 from perdure.values.document import document, split
 from perdure.working.draft import Draft
 
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
-
 Ending = tuple[Moved | Raised | Misfit, Draft | None]
 Enter = Callable[[Port, Draft], Coroutine[Any, Any, Ending]]
+
+
+@dataclass
+class _Recorded:
+    """A run that no actor is working on."""
+
+    run: RunState
+    live: Live = field(default_factory=Live)
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    uncommitted: dict[str, Operation | None] = field(default_factory=dict)
 
 
 class Rehearsal(Port):
     """`owed` are the operations that the step is expected to ask for, and shrinks as it does."""
 
-    def __init__(self, engine: "Engine", run: RunState, owed: set[str]) -> None:
-        tenancy = Tenancy(engine.store, engine.clock, run.id, Live())
-        tenancy.run, self._stirred = run, asyncio.Event()
-        super().__init__(engine, tenancy, lambda message: self._stirred.set(), Entry(run.seq, owed=owed))
+    def __init__(self, services: Services, run: RunState, owed: set[str]) -> None:
+        self._stirred = asyncio.Event()
+        super().__init__(services, _Recorded(run), lambda _: self._stirred.set(), Entry(run.seq, owed=owed))
         self.makers: dict[str, ToolCode] = {}
         """The tool that the step has named for each recorded call."""
         self._asked: dict[asyncio.Future[Operation], Intent] = {}
@@ -47,8 +55,8 @@ class Rehearsal(Port):
 
     async def play(self, enter: Enter, draft: Draft, *, to_the_end: bool) -> Ending | None:
         """How the entry ends. None if it is blocked, or owes nothing and need not go `to_the_end`."""
-        await reading.fetch(self.engine.store, blobs.references(e.encode(self.run.journal)), self.blobs)
-        self.task = task = self.engine.tasks.start(enter(self, draft))
+        await reading.fetch(self.services.store, blobs.references(e.encode(self.run.journal)), self.blobs)
+        self.task = task = self._loop.create_task(enter(self, draft), context=contextvars.Context())
         task.add_done_callback(lambda _: self._stirred.set())
         try:
             while not task.done():
@@ -84,7 +92,7 @@ class Rehearsal(Port):
             self.entry.owed.discard(ask.intent.id)
         if tool and ask.intent.id in self.run.journal:
             self.makers[ask.intent.id] = tool
-        waiter: asyncio.Future[Any] = self.engine.loop.create_future()
+        waiter: asyncio.Future[Any] = self._loop.create_future()
         self._asked[waiter] = ask.intent
         self._stirred.set()
         try:

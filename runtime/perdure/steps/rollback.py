@@ -10,22 +10,12 @@ from perdure.core import events as e
 from perdure.core.live import Ask, Moved
 from perdure.core.messages import Fitted
 from perdure.core.operations import NULL, Inherited, Operation
-from perdure.errors import Conflict, InvalidValue
+from perdure.errors import InvalidValue
 from perdure.steps import calls, finding
 from perdure.steps.port import Port
 from perdure.steps.rehearsal import Enter
 from perdure.stored import reading
 from perdure.stored.ledger import Ledger
-from perdure_storage.store import Store
-
-
-async def require_reachable(store: Store, run_id: str, to: int) -> None:
-    """A checkpoint that an earlier rollback has left aside counts on writes that have been undone."""
-    if to not in (await Ledger.read(store, run_id)).lineage():
-        raise Conflict(
-            f"Run {run_id!r} has already been rolled back past checkpoint {to}. Choose one that leads to its"
-            " last, or fork from that one."
-        )
 
 
 async def roll_back(port: Port, enter: Enter) -> Moved:
@@ -37,7 +27,7 @@ async def roll_back(port: Port, enter: Enter) -> Moved:
     target = ledger.checkpoints[to]
     writes = sorted(ledger.writes(after=to), key=lambda op: op.changed)
     own = [op for op in writes if op.intent.kind == "effect" and not (op.source or op.intent.step_only)]
-    tools = await port.use_store(lambda _: finding.in_history(port.engine, enter, run, own))
+    tools = await port.use_store(lambda _: finding.in_history(port.services, enter, run, own))
     for op in own:
         if op.id not in tools:
             code, why = finding.lack(op)

@@ -9,10 +9,10 @@ from perdure.agents.moves import Done, Fail
 from perdure.agents.roster import Unfit
 from perdure.agents.running import current
 from perdure.core import events as e
+from perdure.core.failures import failure
 from perdure.core.live import Misfit, Moved, Raised
 from perdure.core.messages import Fitted
 from perdure.core.operations import Failure, Reason
-from perdure.engine.tasks import failure
 from perdure.errors import InvalidValue, ToolFailed
 from perdure.steps import waits
 from perdure.steps.context import Context
@@ -74,7 +74,7 @@ async def _load(port: Port) -> Draft:
         lambda store: reading.document(store, run.id, run.base, run.checkpoint)
     )
     fields = split(stored)
-    fit = port.engine.roster.fit(run.agent, run.version, run.step, bytes(fields.pop("state")))
+    fit = port.services.roster.fit(run.agent, run.version, run.step, bytes(fields.pop("state")))
     fitted = Fitted(fit.code.version, fit.step, fit.code.versions, renamed=fit.renamed)
     if fit.migrated:
         stored = document(fit.migrated, fields)

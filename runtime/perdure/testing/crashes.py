@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
 from perdure.core.status import Status
-from perdure.engine import births
+from perdure.stored import creation
 from perdure.testing import likeness
 from perdure.testing import script as scripts
 from perdure.testing.likeness import Facts
@@ -73,7 +73,7 @@ async def crash_test(
         raise TypeError(f"deps= takes a function that makes them afresh for each run, not {deps!r}.")
     if max_points is not None:
         require_count(max_points, "max_points")
-    births.checked_state(agent._code, state)
+    creation.checked_state(agent._code, state)
     test = _Test(
         *([agent, *agents], state, deps or (lambda: None), scripts.checked(script), check),
         *(world or (lambda deps: deps), Status(expect), seconds(timeout, "timeout")),

@@ -14,7 +14,6 @@ from typing import Any, cast
 
 from perdure.agents.agent import Agent
 from perdure.core.status import Status
-from perdure.engine.actor import RunActor
 from perdure.run import Run
 from perdure.runtime import Runtime
 from perdure.testing.script import Action, called
@@ -149,9 +148,9 @@ class Trial:
             await asyncio.sleep(0)
         if wire.busy or wire.stirred.is_set():
             return False
-        if actors := self.worker._engine.actors.values():
+        if actors := self.worker._engine.owned.actors.values():
             now, alarm = self._clock.now(), self._clock.next_alarm()
-            if alarm is not None and all(_waits_for_clock(actor, now) for actor in actors):
+            if alarm is not None and all(actor.waits_for_clock(now) for actor in actors):
                 self._clock.advance_to(alarm)
             return False
         self.rows = await self._store.runs(_EVERY_RUN)
@@ -176,16 +175,3 @@ class Trial:
                     return True
                 self.undecidable = True
         return False
-
-
-def _waits_for_clock(actor: RunActor, now: float) -> bool:
-    """Whether it only waits for a retry, a reconcile, a restart or a rate limit, and runs no tool."""
-    live, run = actor.live, getattr(actor.tenancy, "run", None)
-    if run is None:
-        return False
-    calls = [op for op in run.unfinished() if op.intent.kind == "effect"]
-    # A reconcile counts as flying while it queues for its tool's limit.
-    if live.flying - {op.id for op in calls if op.status == "unknown" and live.equipped.get(op.id)}:
-        return False
-    later = any(max(op.due or 0, op.check_at or 0) > now for op in calls)
-    return bool(later or run.crash or live.queued or live.flying)

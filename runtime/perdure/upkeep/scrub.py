@@ -15,7 +15,7 @@ from perdure.core import fold
 from perdure.core.operations import ABSENT, NULL, Decision, Failure, Inherited, Reason
 from perdure.core.state import RunState
 from perdure.core.status import standing
-from perdure.engine.turn import StoredRequest
+from perdure.core.turn import StoredRequest
 from perdure.stored import reading
 from perdure.values import blobs
 from perdure.working.artifacts import Artifacts

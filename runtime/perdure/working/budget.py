@@ -1,18 +1,16 @@
 """How much a run may spend."""
 
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from perdure.core.budget import budgets, deadline
 from perdure.views import maybe_moment
+from perdure.working.step_io import StepIO
 from perdure_actors import seconds
 from perdure_storage.records import Allowance, Usage
-
-if TYPE_CHECKING:
-    from perdure.steps.port import Port
 
 _AMOUNTS: dict[str, Any] = {"steps": int, "tool_calls": int, "tokens": int, "cost_usd": (int, float)}
 
@@ -74,7 +72,7 @@ def budget_of(stored: Allowance | None) -> Budget | None:
     )
 
 
-def spending(port: "Port") -> Spending:
+def spending(port: StepIO) -> Spending:
     """Recorded, like the time, so that what a step makes of it is the same on re-entry."""
 
     def measure() -> bytes:

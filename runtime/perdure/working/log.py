@@ -1,13 +1,11 @@
 """An append-only log. Appending costs the same at any length, since nothing is read until it is asked for."""
 
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from perdure.values.codec import Codec
+from perdure.working.draft import Draft
+from perdure.working.step_io import StepIO
 from perdure_storage.store import Store
-
-if TYPE_CHECKING:
-    from perdure.steps.port import Port
-    from perdure.working.draft import Draft
 
 T = TypeVar("T")
 
@@ -18,7 +16,7 @@ class Log(Generic[T]):
     _name: ClassVar[str]
     _codec: Codec[T]
 
-    def __init__(self, port: "Port", draft: "Draft") -> None:
+    def __init__(self, port: StepIO, draft: Draft) -> None:
         self._port = port
         self._draft = draft
 

@@ -3,24 +3,22 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from perdure.agents.policies import require_count
 from perdure.errors import InvalidValue
+from perdure.services import Services
 from perdure.values.codec import codec_for, plain
 from perdure.values.digest import digest
 from perdure.values.text import checked_name, remark, storable
 from perdure.views import moment
 from perdure.working import words
+from perdure.working.step_io import StepIO
 from perdure_storage.records import MemoryChange, MemoryRow
 from perdure_storage.store import Store
-
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
-    from perdure.steps.port import Port
 
 MAX_RESULTS = 2**31
 
@@ -45,20 +43,20 @@ _memories = codec_for(list[Memory])
 class Memories:
     """In a step, each access is recorded, and a change commits with its record, not at the checkpoint."""
 
-    def __init__(self, engine: "Engine", port: "Port | None" = None) -> None:
-        self._engine = engine
+    def __init__(self, services: Services, port: StepIO | None = None) -> None:
+        self._services = services
         self._port = port
 
     async def put(self, scope: str, name: str, value: object, *, source: str | None = None) -> Memory:
         """Remember plain data, in place of whatever had that name in that scope."""
-        scope, name, now = _scope(scope), checked_name(name, "A memory's name"), self._engine.clock.now()
+        scope, name, now = _scope(scope), checked_name(name, "A memory's name"), self._services.clock.now()
         data = msgspec.json.decode(plain(value, "The memory"))
         run = self._port.run if self._port else None
         run_id, step = (run.id, run.step) if run else (None, None)
         memory = Memory(scope, name, data, moment(now), run_id, step, remark(source))
         row = MemoryRow(scope, name, words.indexed([name, data]), msgspec.json.encode(memory), now)
         if (port := self._port) is None:
-            await self._engine.store.remember(row)
+            await self._services.store.remember(row)
             return memory
 
         async def put(operation: str) -> tuple[bytes, MemoryChange]:
@@ -78,7 +76,7 @@ class Memories:
         """Forget it, and say whether it was there."""
         scope, name = _scope(scope), checked_name(name, "A memory's name")
         if (port := self._port) is None:
-            return await self._engine.store.forget(scope, name)
+            return await self._services.store.forget(scope, name)
 
         async def forget(operation: str) -> tuple[bytes, MemoryChange | None]:
             if not await port.use_store(lambda store: store.recall(scope, name)):
@@ -125,7 +123,7 @@ class Memories:
         self, verb: str, identity: list[Any], work: Callable[[Store], Awaitable[list[Memory]]]
     ) -> list[Memory]:
         if (port := self._port) is None:
-            return await work(self._engine.store)
+            return await work(self._services.store)
 
         async def make() -> bytes:
             return msgspec.json.encode(await port.use_store(work))

@@ -8,7 +8,7 @@ with the run.
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -18,16 +18,15 @@ from perdure.agents.tool import Tool
 from perdure.errors import InvalidValue
 from perdure.views import moment
 from perdure.working import exchanges
-from perdure.working.artifacts import Artifact
+from perdure.working.artifacts import Artifact, Artifacts
 from perdure.working.budget import Spending, spending
-from perdure.working.conversation import Message, Summary
-from perdure.working.observations import Observation
+from perdure.working.conversation import Conversation, Message, Summary
+from perdure.working.goal import Goal
+from perdure.working.observations import Observation, Observations
 from perdure.working.page import Page, Section, section
-from perdure.working.plan import PlanItem
-from perdure.working.scratchpad import Hypothesis
-
-if TYPE_CHECKING:
-    from perdure.steps.context import Context
+from perdure.working.plan import Plan, PlanItem
+from perdure.working.scratchpad import Hypothesis, Scratchpad
+from perdure.working.step_io import StepIO
 
 MAX_LISTED = 20
 """Of observations, artifacts and summaries: only the newest so many are considered."""
@@ -52,6 +51,34 @@ _STATE = {
     "artifacts": 0.2,
 }
 """Each share is of the room that is left by then."""
+
+
+class WorkingState(Protocol):
+    """What a view is made from. Met by `Context`."""
+
+    @property
+    def _port(self) -> StepIO: ...
+
+    @property
+    def step(self) -> str: ...
+
+    @property
+    def goal(self) -> Goal: ...
+
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def scratchpad(self) -> Scratchpad: ...
+
+    @property
+    def messages(self) -> Conversation: ...
+
+    @property
+    def observations(self) -> Observations: ...
+
+    @property
+    def artifacts(self) -> Artifacts: ...
 
 
 class Projection(Struct, frozen=True):
@@ -82,7 +109,7 @@ def estimate_tokens(text: str) -> int:
 
 
 async def project(
-    ctx: "Context[Any, Any]",
+    ctx: WorkingState,
     max_tokens: int,
     tools: Sequence[Tool[..., Any]] = (),
     count: Callable[[str], int] = estimate_tokens,
@@ -142,7 +169,7 @@ def _fit(page: Page, newest: list[Message], share: float) -> list[Message]:
 
 
 def _background(
-    ctx: "Context[Any, Any]", tools: Sequence[Tool[..., Any]], summaries: list[Summary]
+    ctx: WorkingState, tools: Sequence[Tool[..., Any]], summaries: list[Summary]
 ) -> dict[str, Section]:
     goal = ctx.goal
     constraints = (text + " (confirmed)" * (text in goal.confirmed) for text in goal.constraints)
@@ -159,7 +186,7 @@ def _background(
     }
 
 
-async def _situation(ctx: "Context[Any, Any]", name_step: bool) -> dict[str, Section]:
+async def _situation(ctx: WorkingState, name_step: bool) -> dict[str, Section]:
     progress = [f"Current step: {ctx.step}"] if name_step else []
     if left := _left(spending(ctx._port)):
         progress.append(f"Budget left: {left}")

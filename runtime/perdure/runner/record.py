@@ -7,8 +7,7 @@ first, a signal stored before a deadline always beats it, and a flood of signals
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable
 
 from perdure.core import events as e
 from perdure.core import fold
@@ -16,13 +15,12 @@ from perdure.core.live import Live, Moved
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.core.status import standing
-from perdure.engine.turn import Turn
+from perdure.core.turn import Turn
+from perdure.stored.retry import patiently
 from perdure_actors import Clock
 from perdure_storage.errors import Stale, StorageError
 from perdure_storage.records import Account, Commit, Guard, Letter, Standing, Stored, Usage
 from perdure_storage.store import Store
-
-T = TypeVar("T")
 
 _log = logging.getLogger("perdure.storage")
 
@@ -33,17 +31,6 @@ HEAD_BYTES_PER_EVENT = 2048
 
 class Disowned(Exception):
     """The run is no longer this actor's."""
-
-
-async def patiently(verb: Callable[[], Awaitable[T]]) -> T:
-    """Hold through storage faults. In real time, whatever the clock: the fault is in the real world."""
-    delay = 0.02
-    while True:
-        try:
-            return await verb()
-        except StorageError:
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, 1.0)
 
 
 class Tenancy:

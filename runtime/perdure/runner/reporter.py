@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from perdure.core.messages import Note, Output
 from perdure.core.operations import Operation
-from perdure.engine.inbound import Sender
+from perdure.runner.messages import Sender
 from perdure.values import blobs
 from perdure_storage.records import Usage
 

@@ -3,7 +3,8 @@
 import os
 import time
 
-from perdure.core.operations import ClockMark
+from perdure.core.operations import CLIENT, ClockMark
+from perdure.services import Services
 
 MIN_STEP_SECONDS = 0.05
 _MAX_READING_SECONDS = 0.005
@@ -12,9 +13,16 @@ _mark = ClockMark("")
 _process = 0
 
 
-def mark() -> ClockMark:
-    """How the system clock stands against the monotonic one. It changes only with a step, or a fork."""
+def mark(services: Services) -> ClockMark | None:
+    """How the system clock stands against the monotonic one. It changes only with a step, or a fork.
+
+    None is a clock that the user has supplied, which is the authority whatever it does.
+    """
     global _mark, _process
+    if not services.roster.newest:
+        return CLIENT
+    if services.stopwatch is services.clock:
+        return None
     offset = _offset()
     if _process != os.getpid():
         _mark, _process = ClockMark(os.urandom(6).hex(), offset), os.getpid()

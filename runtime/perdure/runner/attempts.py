@@ -3,31 +3,33 @@
 import asyncio
 import contextlib
 import contextvars
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from perdure.agents.toolbox import ToolCode
 from perdure.core import calls, pace
-from perdure.core.messages import Attempted, Equipped, Looked, Report
+from perdure.core.messages import TICK, Attempted, Equipped, Late, Looked, Report
 from perdure.core.operations import Operation, Reason
 from perdure.core.state import RunState
 from perdure.core.status import CODE_REASONS
-from perdure.engine.attempt import Attempt
-from perdure.engine.gate import Gate
-from perdure.engine.inbound import TICK, Sender
-from perdure.engine.tenancy import Tenancy
+from perdure.runner.attempt import Attempt
+from perdure.runner.limiter import Gate, Gates
+from perdure.runner.messages import Sender
+from perdure.runner.record import Tenancy
+from perdure.runner.tasks import Tasks
+from perdure.services import Services
 from perdure.steps import finding
 from perdure.steps.visit import enter
 from perdure.stored.reading import Damaged
-
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
 
 
 class Attempts:
     """Outlives its actor's crashes, so that a late result is still recorded."""
 
-    def __init__(self, engine: "Engine", tenancy: Tenancy, send: Sender) -> None:
-        self._engine, self._tenancy, self._send = engine, tenancy, send
+    def __init__(
+        self, services: Services, tasks: Tasks, gates: Gates, tenancy: Tenancy, send: Sender
+    ) -> None:
+        self._services, self._tenancy, self._send = services, tenancy, send
+        self._tasks, self._gates = tasks, gates
         self._live = tenancy.live
         self._tools: dict[str, tuple[ToolCode, contextvars.Context]] = {}
         self._running: dict[str, Attempt] = {}
@@ -81,9 +83,9 @@ class Attempts:
     def only_threads(self) -> bool:
         return bool(self._running) and all(a.in_thread and not a.harmless for a in self._running.values())
 
-    def close(self, *, disowned: bool) -> None:
+    def close(self, tell_successor: Callable[[Late], None] | None) -> None:
         for attempt in self._running.values():
-            attempt.abandon(disowned=disowned)
+            attempt.abandon(tell_successor)
         for search in self._searches.values():
             search.cancel()
         self._queue(set())
@@ -106,10 +108,10 @@ class Attempts:
         tool, context = self._tools[op.id]
         if op.status == "started" and op.id in self._tickets:
             del self._tickets[op.id], self._live.queued[op.id]
-        gate = self._engine.gate(tool.limit) if tool.limit else None
+        gate = self._gates.of(tool.limit) if tool.limit else None
         self._live.flying.add(op.id)
         self._running[op.id] = Attempt(
-            self._engine, self._tenancy, self._send, op, tool, context.copy(), gate, now
+            self._services, self._tasks, self._tenancy, self._send, op, tool, context.copy(), gate, now
         )
 
     def _settle(self, run: RunState, op: Operation, now: float) -> None:
@@ -117,13 +119,13 @@ class Attempts:
         if op.stuck and not (op.stuck.code in CODE_REASONS and pace.refit_due(run, self._live)):
             return
         if op.id not in self._tools and not op.intent.step_only:
-            if tool := finding.certain(self._engine, run, op):
+            if tool := finding.certain(self._services, run, op):
                 self.equip(op.id, tool, contextvars.Context())
                 self._send(TICK)
             elif self._sought.get(op.id) != op.changed:
                 self._sought[op.id] = op.changed
                 self._live.flying.add(op.id)
-                self._searches[op.id] = search = self._engine.tasks.start(self._search(run, op))
+                self._searches[op.id] = search = self._tasks.start(self._search(run, op))
                 search.add_done_callback(lambda _: self._end_search(search, op))
                 return
         if calls.repeatable(run, op) and not op.stuck:
@@ -145,7 +147,7 @@ class Attempts:
 
     async def _search(self, run: RunState, op: Operation) -> None:
         with contextlib.suppress(Damaged):
-            if tool := await finding.in_this_visit(self._engine, enter, run, op):
+            if tool := await finding.in_this_visit(self._services, enter, run, op):
                 self.equip(op.id, tool, contextvars.Context())
 
     def _end_search(self, search: asyncio.Task[None], op: Operation) -> None:
@@ -165,9 +167,9 @@ class Attempts:
                 gate.leave(begun=False)
         for id_ in [id_ for id_ in self._tenancy.run.open if id_ not in queued] if wanted else ():
             if id_ in wanted and (limit := self._tools[id_][0].limit):
-                gate = self._engine.gate(limit)
+                gate = self._gates.of(limit)
                 queued[id_] = False
-                self._tickets[id_] = self._engine.tasks.start(self._wait(id_, gate)), gate
+                self._tickets[id_] = self._tasks.start(self._wait(id_, gate)), gate
 
     async def _wait(self, id_: str, gate: Gate) -> None:
         await gate.enter(self._tenancy.run.agent)

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+import functools
 import inspect
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from msgspec import Raw
 
@@ -11,19 +13,19 @@ from perdure.agents.call import Call
 from perdure.agents.policies import Retry, retries, retry_delay
 from perdure.agents.signature import Function
 from perdure.agents.toolbox import ToolCode
+from perdure.core.failures import failure
 from perdure.core.messages import Attempted, Late, Looked
 from perdure.core.operations import ABSENT, Failure, Operation
-from perdure.engine.gate import Gate
-from perdure.engine.inbound import Message, Sender
-from perdure.engine.relay import Relay
-from perdure.engine.tasks import Alarm, awaits_thread, failure
-from perdure.engine.tenancy import Tenancy, patiently
 from perdure.errors import NotApplied
+from perdure.runner.limiter import Gate
+from perdure.runner.messages import Message, Sender
+from perdure.runner.record import Tenancy
+from perdure.runner.reporter import Relay
+from perdure.runner.tasks import Alarm, Tasks, awaits_thread
+from perdure.services import Services
 from perdure.stored.reading import unpack
+from perdure.stored.retry import patiently
 from perdure.values import blobs
-
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
 
 UNWIND_SECONDS = 10.0
 """How long a call that has been cut may go on, as by catching its cancellation, before it is reported."""
@@ -37,7 +39,8 @@ class Attempt:
 
     def __init__(
         self,
-        engine: "Engine",
+        services: Services,
+        tasks: Tasks,
         tenancy: Tenancy,
         send: Sender,
         op: Operation,
@@ -47,7 +50,8 @@ class Attempt:
         now: float,
     ) -> None:
         """An unknown operation is reconciled, and queues at `gate`. Any other is run, and has queued."""
-        self._engine, self._tenancy, self._send = engine, tenancy, send
+        self._services, self._tenancy, self._send = services, tenancy, send
+        self._tasks = tasks
         self._tool, self._gate = tool, gate
         self._intent, self._number = op.intent, op.attempts
         self.reconciling = op.status == "unknown"
@@ -57,12 +61,12 @@ class Attempt:
         self._settled = op.changed if settled else None
         self._in_gate, self._begun = not self.reconciling, False
         self._stopped_by: Failure | None = None
-        self._relay = Relay(engine.loop, send, op, tenancy.blobs)
-        self._watchdog = Alarm(engine.stopwatch, self._time_out)
+        self._relay = Relay(asyncio.get_running_loop(), send, op, tenancy.blobs)
+        self._watchdog = Alarm(services.stopwatch, self._time_out)
         self._reported = False
         if not self.harmless:
-            engine.tasks.writing.add(op.id)
-        self._task = engine.tasks.start(self._run(op.arguments, op.started_at), context)
+            self._tasks.writing.add(op.id)
+        self._task = self._tasks.start(self._run(op.arguments, op.started_at), context)
         self._task.add_done_callback(self._report)
 
     @property
@@ -74,35 +78,35 @@ class Attempt:
         if self._stopped_by is None and (self.harmless or not self.in_thread):
             self._stopped_by = why
             self._task.cancel()
-            self._watchdog.set(self._engine.stopwatch.now() + UNWIND_SECONDS)
+            self._watchdog.set(self._services.stopwatch.now() + UNWIND_SECONDS)
 
-    def abandon(self, *, disowned: bool) -> None:
+    def abandon(self, tell_successor: Callable[[Late], None] | None) -> None:
         """The actor has gone. If another has the run now, that one is told how a write goes on and ends."""
         self.cut()
-        if disowned and not self.harmless and not self._reported:
-            self._send = self._send_late
+        if tell_successor and not self.harmless and not self._reported:
+            self._send = functools.partial(self._send_late, tell_successor)
             if self._stopped_by is None:
                 self._send(Attempted(self._intent.id, self._number, "overdue"))
         if not self.harmless and awaits_thread(self._task):
-            self._engine.tasks.spare(self._task)
+            self._tasks.spare(self._task)
 
     async def _run(self, arguments: Raw, started_at: float | None) -> tuple[Any, BaseException | None]:
-        engine, tool, intent = self._engine, self._tool, self._intent
+        services, tool, intent = self._services, self._tool, self._intent
         function = tool.reconcile if self.reconciling else tool.function
         assert function
         try:
-            stored = await patiently(lambda: unpack(engine.store, bytes(arguments), self._tenancy.blobs))
+            stored = await patiently(lambda: unpack(services.store, bytes(arguments), self._tenancy.blobs))
             inputs = tool.inputs(stored)
             if self._gate and not self._in_gate:
                 await self._gate.enter(self._tenancy.run.agent)
                 self._in_gate = True
             if (timeout := tool.timeout) is not None:
                 # Where we may be taken for dead while alive, others count the timeout from the intent.
-                if started_at and not (engine.store.death_is_certain or self.harmless):
-                    timeout -= max(engine.clock.now() - started_at, 0)
+                if started_at and not (services.store.death_is_certain or self.harmless):
+                    timeout -= max(services.clock.now() - started_at, 0)
                     if timeout <= 0:
                         raise TimeoutError(f"{tool.name} timed out before it could begin")
-                self._watchdog.set(engine.stopwatch.now() + timeout)
+                self._watchdog.set(services.stopwatch.now() + timeout)
             if self._gate:
                 self._gate.begin()
             self._begun = True
@@ -110,7 +114,7 @@ class Attempt:
                 idempotency_key=intent.id,
                 attempt=self._number,
                 run_id=self._tenancy.run_id,
-                deps=engine.deps,
+                deps=services.deps,
                 undoes=intent.undoes,
                 reporter=self._relay,
             )
@@ -125,8 +129,7 @@ class Attempt:
     ) -> tuple[Any, BaseException | None]:
         if function.is_async:
             return await function(call, *inputs), None
-        tasks = self._engine.tasks
-        self._thread_end = tasks.in_thread(lambda: function(call, *inputs), writing=not self.harmless)
+        self._thread_end = self._tasks.in_thread(lambda: function(call, *inputs), writing=not self.harmless)
         value, error = await asyncio.shield(self._thread_end)
         self._thread_end = None
         return (await value if inspect.isawaitable(value) else value), error
@@ -144,12 +147,12 @@ class Attempt:
         else:
             self._send(Attempted(self._intent.id, self._number, "overdue", error=why))
 
-    def _send_late(self, report: Message) -> None:
+    def _send_late(self, tell: Callable[[Late], None], report: Message) -> None:
         if isinstance(report, Attempted):
-            news = Late(report.id, report.attempt, self._engine.clock.now(), report.how == "returned")
+            news = Late(report.id, report.attempt, self._services.clock.now(), report.how == "returned")
             if report.how != "overdue":
                 news.result, news.error = report.result, report.error
-            self._engine.report_late(self._tenancy.run_id, news, self._tenancy.blobs)
+            tell(news)
 
     def _report(self, task: asyncio.Task[tuple[Any, BaseException | None]]) -> None:
         """Tell the actor how it went, once, whatever the tool's value or exception does when it is read."""
@@ -158,7 +161,7 @@ class Attempt:
         self._reported = True
         self._watchdog.set(None)
         if not self.harmless:
-            self._engine.tasks.writing.discard(self._intent.id)
+            self._tasks.writing.discard(self._intent.id)
         self._relay.flush()
         if (gate := self._gate) and self._thread_end:  # A read that we gave up on still takes a place.
             self._thread_end.add_done_callback(lambda _: gate.leave(begun=True))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -11,18 +11,13 @@ from perdure.agents.roster import Roster
 from perdure.core import events as e
 from perdure.core.state import RunState
 from perdure.core.status import standing
-from perdure.engine.turn import Turn
-from perdure.errors import Conflict, InvalidValue
+from perdure.core.turn import Turn
+from perdure.errors import InvalidValue
 from perdure.values import blobs, exactness
 from perdure.values.codec import plain
 from perdure.values.digest import digest, digest_of_fields
 from perdure.values.text import checked_name
-from perdure.working.draft import Draft
-from perdure_storage.errors import Exists
 from perdure_storage.records import NewRun
-
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
 
 Tags = Mapping[str, str] | Iterable[str]
 
@@ -105,25 +100,7 @@ def fingerprint(seed: Seed, goal: object) -> str:
     return " ".join({digest([seed.agent, form, goal]): None for form in forms})
 
 
-async def create_once(
-    engine: "Engine", new: NewRun, run: RunState, draft: Draft | None, *, reuse: bool
-) -> None:
-    """Store the run, unless it has been stored before."""
-    try:
-        await engine.shielded(engine.create(new, run, draft))
-    except Exists as taken:
-        if (
-            not reuse
-            and taken.fingerprint
-            and set(taken.fingerprint.split()).isdisjoint(new.fingerprint.split())
-        ):
-            raise Conflict(
-                f"Run {new.id!r} exists, with other input. Use another id,"
-                ' or if_exists="reuse" to get that run as it is.'
-            ) from None
-
-
-def creation(seed: Seed, **fields: Any) -> e.RunCreated:
+def first_event(seed: Seed, **fields: Any) -> e.RunCreated:
     code = seed.code
     return e.RunCreated(
         "", seed.agent, code.version if code else 0, code.first_step if code else "", **fields

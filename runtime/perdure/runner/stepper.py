@@ -1,30 +1,31 @@
 """The actor's side of the step's task: opens entries, answers them, and closes them."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from perdure.core import matcher, pace
 from perdure.core.live import Ask, Entry, Misfit, Moved, Raised
 from perdure.core.messages import Dropped, Report
 from perdure.core.operations import REPEATED
 from perdure.core.state import RunState
-from perdure.engine.attempts import Attempts
-from perdure.engine.inbound import FromStep, Quiet, Sender
-from perdure.engine.tenancy import Tenancy
 from perdure.errors import Conflict
-from perdure.steps.port import TOLD, Port
+from perdure.runner.attempts import Attempts
+from perdure.runner.messages import Sender
+from perdure.runner.record import Tenancy
+from perdure.runner.tasks import Tasks
+from perdure.services import Services
+from perdure.steps.port import TOLD, FromStep, Port, Quiet
 from perdure.steps.visit import work
 from perdure.working.draft import Draft
 
-if TYPE_CHECKING:
-    from perdure.engine.engine import Engine
-
 
 class Stepper:
-    def __init__(self, engine: "Engine", tenancy: Tenancy, send: Sender, attempts: Attempts) -> None:
+    def __init__(
+        self, services: Services, tasks: Tasks, tenancy: Tenancy, send: Sender, attempts: Attempts
+    ) -> None:
         self.draft: Draft | None = None
         """The draft of a run that was created a moment ago, which need not be read back."""
-        self._engine, self._tenancy, self._send, self._attempts = engine, tenancy, send, attempts
+        self._services, self._tenancy, self._send, self._attempts = services, tenancy, send, attempts
+        self._tasks = tasks
         self._live = tenancy.live
         self._port: Port | None = None
         self._task: asyncio.Task[None] | None = None
@@ -83,7 +84,7 @@ class Stepper:
         else:
             draft, self.draft = port.draft if port and moved_on else self.draft, None
             self.close()
-            self._task = self._engine.tasks.start(work(self._open(run), draft))
+            self._task = self._tasks.start(work(self._open(run), draft))
 
     def refuse_spawn(self, child_id: str) -> None:
         assert self._port
@@ -112,7 +113,7 @@ class Stepper:
         entry = self._live.entry = Entry(run.seq)
         if run.journal:
             entry.owed = matcher.owed(run)
-        self._port = Port(self._engine, self._tenancy, self._send, entry)
+        self._port = Port(self._services, self._tenancy, self._send, entry)
         return self._port
 
     def _answer(self, run: RunState, port: Port) -> None:

@@ -4,30 +4,14 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-import traceback
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from anyio import to_thread
 
-from perdure.core.operations import Failure
-from perdure.values.text import storable
 from perdure_actors import Clock
 
 T = TypeVar("T")
-
-
-def failure(error: BaseException, *, trace: bool = False) -> Failure:
-    """Any exception as data, however odd its text."""
-    try:
-        message = str(error)
-    except BaseException:
-        message = "(its message could not be printed)"
-    try:
-        text = storable("".join(traceback.format_exception(error))) if trace else None
-    except BaseException:
-        text = "(its traceback could not be printed)"
-    return Failure(storable(type(error).__name__), storable(message), text)
 
 
 def awaits_thread(task: asyncio.Task[Any]) -> bool:
@@ -45,6 +29,7 @@ class Tasks:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self.closed = False
         self.unstoppable: set[threading.Event] = set()
         """For each write that is running in a thread, what will be set when it has ended."""
         self.writing: set[str] = set()
@@ -97,6 +82,7 @@ class Tasks:
         task.add_done_callback(finish)
 
     async def close(self, patience: float) -> None:
+        self.closed = True
         for task in self._tasks:
             if not task.cancelling():
                 task.cancel()

@@ -49,3 +49,16 @@ class Gate:
         self._inside -= 1
         self._reserved -= not begun
         self._changed.set()
+
+
+class Gates:
+    """One queue for each `Limit`, shared by all of a runtime's runs."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._gates: dict[Limit, Gate] = {}
+
+    def of(self, limit: Limit) -> Gate:
+        if limit not in self._gates:
+            self._gates[limit] = Gate(limit, self._clock)
+        return self._gates[limit]

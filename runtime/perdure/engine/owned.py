@@ -1,0 +1,140 @@
+"""Keeps one actor for each run that this process owns."""
+
+import asyncio
+import time
+
+from perdure.core import events as e
+from perdure.core.decide import MAX_INNOCENT_DEATHS
+from perdure.core.failures import failure
+from perdure.core.messages import Late
+from perdure.core.state import RunState
+from perdure.core.status import Status
+from perdure.engine.feed import Feed
+from perdure.engine.scheduler import Scheduler
+from perdure.engine.wakeup import Wakeup
+from perdure.runner.actor import RunActor
+from perdure.runner.limiter import Gates
+from perdure.runner.tasks import Tasks
+from perdure.services import Services
+from perdure.stored.retry import patiently
+from perdure.values import blobs
+from perdure.working.draft import Draft
+from perdure_actors import Restart, Supervisor
+from perdure_storage.records import Commit, NewRun, Post, Stored
+
+_DEFAULT_RESTART = Restart()
+
+
+class OwnedRuns:
+    """It is each actor's `Host`."""
+
+    def __init__(
+        self,
+        services: Services,
+        tasks: Tasks,
+        supervisor: Supervisor,
+        scheduler: Scheduler,
+        feed: Feed,
+        wakeup: Wakeup,
+    ) -> None:
+        self.actors: dict[str, RunActor] = {}
+        self._services, self._store, self._tasks, self._supervisor = (
+            services,
+            services.store,
+            tasks,
+            supervisor,
+        )
+        self._scheduler, self._feed, self._wakeup = scheduler, feed, wakeup
+        self._gates = Gates(services.stopwatch)
+        self._late = asyncio.Lock()
+
+    def adopt(
+        self, run_id: str, agent: str, version: int, *, admitted: bool, stored: Stored | None = None
+    ) -> RunActor:
+        """See that a run which we own has an actor. If `admitted`, a slot has been reserved for it."""
+        if old := self.actors.get(run_id):
+            if old.still_owns(self._store.owner, newly_claimed=bool(stored or admitted)):
+                self._scheduler.give_back(agent, admitted)
+                old.notify()
+                self._supervisor.hurry(old)
+                return old
+            old.evict()
+        code = self._services.roster.code_for(agent, version)
+        restart = code.restart if code else _DEFAULT_RESTART
+        actor = RunActor(
+            self, self._services, self._tasks, self._gates, run_id, agent, restart, stored, admitted=admitted
+        )
+        self.actors[run_id] = actor
+        self._supervisor.spawn(actor)
+        return actor
+
+    async def create(self, new: NewRun, run: RunState, draft: Draft | None) -> None:
+        """Store a new run. With a draft, it has a slot and is ours, and starts without being read back."""
+        began = time.perf_counter()
+        try:
+            key = await self._store.create(new)
+        except BaseException:
+            self._scheduler.give_back(new.agent, draft is not None)
+            raise
+        self._feed.publish(new.id, new.commit, time.perf_counter() - began)
+        if draft is None:
+            self._wakeup.look()
+            return
+        found = self.actors.get(new.id)
+        actor = self.adopt(new.id, new.agent, run.version, admitted=True)
+        if found is None:
+            actor.seed(run, key, draft)
+
+    # What actors report
+
+    def committed(self, actor: RunActor, commit: Commit, seconds: float) -> None:
+        self._feed.publish(actor.run_id, commit, seconds)
+        if extras := commit.extras:
+            for child in extras.children:
+                self._feed.publish(child.id, child.commit, seconds)
+            if extras.release and actor.deaths > MAX_INNOCENT_DEATHS:
+                self._scheduler.expect_suspects()
+            if extras.letters or extras.broadcasts or extras.cancellations:
+                self._wakeup.look(letters=True)
+            elif extras.children or extras.wake_at is not None:
+                self._wakeup.look()
+
+    def at_checkpoint(self, actor: RunActor) -> None:
+        if self._scheduler.should_yield(actor):
+            self._scheduler.dismiss(actor)
+
+    def acquit(self, actor: RunActor) -> None:
+        self._scheduler.acquit(actor)
+
+    def left(self, actor: RunActor, *, released: bool, unread: bool) -> None:
+        run_id = actor.run_id
+        if self.actors.get(run_id) is actor:
+            del self.actors[run_id]
+        self._scheduler.dismiss(actor)
+        self._feed.nudge(run_id, news=not released)
+        if unread:
+            self._wakeup.look(strays=True)
+
+    async def set_aside(self, actor: RunActor, error: Exception) -> None:
+        """Park a run whose own record cannot be read or extended, so that it troubles no other."""
+        why = failure(error)
+        message = (
+            f"The run's record cannot be used ({why.type}: {why.message}). Restore a backup, or delete it."
+        )
+        run_id = actor.run_id
+        await patiently(lambda: self._store.set_aside(run_id, Status.NEEDS_ATTENTION, "damaged", message))
+
+    def report_late(self, run_id: str, news: Late, large: dict[str, bytes]) -> None:
+        """Tell a run that we have lost, through its inbox, of a write that our thread was making."""
+        body = e.encode(news)
+        links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
+
+        async def post() -> None:
+            async with self._late:  # In order, so that "still running" never follows the outcome.
+                await patiently(
+                    lambda: self._store.post(Post(run_id, news.at, body, None, links), lambda _: True)
+                )
+            self._wakeup.look(letters=True, strays=True)
+
+        if not self._tasks.closed:
+            self._tasks.start(post())

@@ -1,0 +1,101 @@
+"""Notices what a runtime should act on: other processes' writes, dead owners, and runs that are due."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from perdure.core.status import Status
+from perdure.engine.feed import Feed
+from perdure.engine.owned import OwnedRuns
+from perdure.engine.scheduler import Scheduler
+from perdure.engine.wakeup import Wakeup
+from perdure.runner import clockwatch
+from perdure.services import Services
+from perdure_storage.errors import StorageError
+
+_log = logging.getLogger("perdure.storage")
+
+REAP_SECONDS = 0.25
+FAULT_SECONDS = 0.25
+
+
+class Lookout:
+    """While idle it costs the same with a million waiting runs as with none."""
+
+    def __init__(
+        self, services: Services, wakeup: Wakeup, scheduler: Scheduler, owned: OwnedRuns, feed: Feed
+    ) -> None:
+        self._services, self._store, self._roster = services, services.store, services.roster
+        self._wakeup, self._scheduler, self._owned, self._feed = wakeup, scheduler, owned, feed
+        self._leaving = False
+
+    async def __aenter__(self) -> None:
+        self._owner, self._clock_mark = self._store.owner, clockwatch.mark(self._services)
+        duties = [self._follow_changes, *([self._reap] if self._roster.newest else [])]
+        self._duties = [asyncio.create_task(self._keep(duty)) for duty in duties]
+        self._looker = asyncio.create_task(self._keep(self._look))
+        self._wakeup.look()
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._leaving = True
+        for task in self._duties:
+            task.cancel()
+        if error_type:
+            self._looker.cancel()
+        self._wakeup.look()  # Not a cancel: a claim under way must finish, or its runs would stay owned.
+        await asyncio.wait([*self._duties, self._looker])
+
+    async def _keep(self, duty: Callable[[], Awaitable[None]]) -> None:
+        while not self._leaving:
+            try:
+                await duty()
+            except Exception as error:
+                _log.warning("Cannot look for work: %s", error, exc_info=not isinstance(error, StorageError))
+                await asyncio.sleep(FAULT_SECONDS)
+                self._scheduler.expect_suspects()
+                self._wakeup.look(letters=True, strays=True)  # A claim that failed may have gone through.
+
+    async def _look(self) -> None:
+        letters, strays = await self._wakeup.wait()
+        if self._leaving:
+            return
+        if self._roster.newest:
+            await self._scheduler.claim(self._owned.adopt)
+        if strays:
+            for run_id, agent in await self._store.owned(with_letters=False):
+                if run_id not in self._owned.actors:
+                    self._owned.adopt(run_id, agent, 0, admitted=False)
+        if letters and self._owned.actors:
+            for run_id, agent in await self._store.owned(with_letters=True):
+                self._owned.adopt(run_id, agent, 0, admitted=False)
+
+    async def _follow_changes(self) -> None:
+        await self._store.changed()
+        self._scheduler.expect_suspects()
+        self._wakeup.look(letters=True)
+        began = time.monotonic()
+        await self._feed.catch_up(self._store, self._owned.actors)
+        await asyncio.sleep(time.monotonic() - began)  # However many follow, half the time is left for runs.
+
+    async def _reap(self) -> None:
+        await asyncio.sleep(REAP_SECONDS)
+        if await self._store.reap():
+            self._scheduler.expect_suspects()
+            self._wakeup.look()
+        if self._store.owner != self._owner:  # The session was lost, and with it every run that we had.
+            self._owner = self._store.owner
+            for actor in self._owned.actors.values():
+                actor.notify()
+        await self._follow_clock()
+
+    async def _follow_clock(self) -> None:
+        """After a step back, a retry or a reconcile would be late by the step. Have each run time it anew."""
+        then, now = self._clock_mark, clockwatch.mark(self._services)
+        if then and now and now.offset < then.offset:
+            for actor in self._owned.actors.values():
+                actor.look_again()
+            await self._store.wake(self._roster.wants, Status.RUNNING, None)
+            await self._store.wake(self._roster.wants, Status.WAITING_FOR_EXTERNAL_EVENT, ["retry"])
+            self._wakeup.look()
+        self._clock_mark = now

@@ -1,0 +1,13 @@
+"""What a run's mailbox holds."""
+
+from collections.abc import Callable
+from typing import Final, Literal
+
+from perdure.core.messages import Report
+from perdure.steps.port import FromStep
+
+LETTERS: Final = "letters"
+"""The durable inbox has something new."""
+
+Message = Literal["tick", "letters"] | FromStep | Report
+Sender = Callable[[Message], None]

@@ -1,0 +1,23 @@
+"""What a runtime was given."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.agents.roster import Roster
+from perdure_actors import Clock, for_durations
+from perdure_storage.store import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """Passive on purpose. Never add a part of the engine here, or every layer could reach every other."""
+
+    store: Store
+    clock: Clock
+    roster: Roster
+    deps: Any
+
+    @property
+    def stopwatch(self) -> Clock:
+        """The clock to measure durations by."""
+        return for_durations(self.clock)
