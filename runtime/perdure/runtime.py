@@ -71,7 +71,6 @@ class Runtime:
     async def __aenter__(self) -> Self:
         if self._running and not self._running.inherited:
             raise RuntimeError("This runtime is open already. Share it, or make another.")
-        store = self._store(create=self._create)
         services = Services(self._store(create=self._create), self._clock, self._roster, self._deps)
         engine = Engine(services, self._feed, self._max_active)
         await engine.open()
