@@ -8,6 +8,7 @@ from perdure.agents.agent import Agent
 from perdure.agents.call import Call
 from perdure.agents.moves import Done, Fail, Move
 from perdure.agents.policies import Limit, Retry
+from perdure.agents.running import current_call
 from perdure.agents.tool import Tool, tool
 from perdure.core.operations import Reason
 from perdure.core.status import Status
@@ -30,7 +31,7 @@ from perdure.history.explain import Explanation
 from perdure.run import Run
 from perdure.runtime import Runtime
 from perdure.steps.children import Child
-from perdure.steps.context import Context
+from perdure.steps.context import Context, current_context
 from perdure.stored.checkpoints import Change, Checkpoint
 from perdure.sync import SyncRun, SyncRuntime
 from perdure.upkeep.prune import Retention
@@ -102,5 +103,7 @@ __all__ = [
     "ToolCall",
     "ToolFailed",
     "Usage",
+    "current_call",
+    "current_context",
     "tool",
 ]

@@ -47,6 +47,10 @@ class NotApplied(Exception):
         self.retry_after = retry_after
 
 
+class NeverApplied(NotApplied):
+    """From an idempotent call that knows that no attempt, even an earlier one, has been or will be applied."""
+
+
 class ToolFailed(PerdureError):
     """A call failed for good. `type` and `message` describe what the tool raised."""
 

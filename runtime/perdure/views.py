@@ -24,7 +24,7 @@ class Event(Struct, frozen=True):
 class Chunk(Struct, frozen=True):
     """Streamed output. With `superseded`, discard what that attempt of that effect has streamed.
 
-    `cursor` resumes `run.chunks()` right after this chunk.
+    `cursor` resumes `run.chunks()` right after this chunk. One from `ctx.emit` has `attempt` 0.
     """
 
     cursor: str
@@ -32,6 +32,8 @@ class Chunk(Struct, frozen=True):
     attempt: int
     data: Any = None
     superseded: bool = False
+    label: str | None = None
+    """A framework's id for the tool call that streamed it."""
 
 
 class RunSummary(Struct, frozen=True):
@@ -119,6 +121,10 @@ class HumanRequest(Struct, frozen=True):
     expires_at: datetime | None
     created_at: datetime
     schema: dict[str, Any]
+    details: Any = None
+    """The data that came with a question."""
+    label: str | None = None
+    """The call's key, or the model's id for it."""
 
 
 def moment(seconds: float) -> datetime:

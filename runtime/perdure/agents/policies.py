@@ -1,5 +1,7 @@
 """How often a tool is tried, and how fast."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -65,3 +67,38 @@ class Limit:
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name)
         seconds(self.per, "per")
+
+
+_Errors = type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]
+NotAppliedOption = _Errors | Callable[[Any], bool] | None
+
+
+def proof_of_nothing(option: NotAppliedOption) -> Callable[[BaseException], bool] | None:
+    """A tool's `not_applied=` as one test of an exception. A predicate that raises proves nothing."""
+    if option is None:
+        return None
+    if isinstance(option, type | tuple | list):
+        types = (option,) if isinstance(option, type) else tuple(option)
+        if all(isinstance(type_, type) and issubclass(type_, BaseException) for type_ in types):
+            if Exception in types or BaseException in types:
+                raise ValueError(
+                    "not_applied= cannot take every exception: a timeout may follow a write that happened."
+                    " Name those that prove that nothing was sent, such as a refused connection."
+                )
+            return lambda error: isinstance(error, types)
+    elif callable(option) and not inspect.iscoroutinefunction(option):
+
+        def proves(error: BaseException) -> bool:
+            try:
+                return (
+                    isinstance(error, Exception)
+                    and not inspect.isawaitable(said := option(error))
+                    and bool(said)
+                )
+            except Exception:
+                return False
+
+        return proves
+    raise TypeError(
+        f"not_applied= takes exception classes, or a plain `def` from an exception to a bool, not {option!r}."
+    )

@@ -148,9 +148,9 @@ class Function:
         unnamed_call = len(plain) == len(names) + leading + 1 and plain[-1].default is Parameter.empty
         self.function = function
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-        self._takes_call = named_call or unnamed_call
-        own = plain[self._takes_call + leading :]
-        kinds = {p.kind for p in parameters[self._takes_call + leading :]}
+        self.takes_call = named_call or unnamed_call
+        own = plain[self.takes_call + leading :]
+        kinds = {p.kind for p in parameters[self.takes_call + leading :]}
         by_name = all(p.name in names or p.default is not Parameter.empty for p in own)
         self._in_order = not by_name or bool(kinds & {Parameter.VAR_POSITIONAL, Parameter.POSITIONAL_ONLY})
         self._keywords = {p.name for p in own if p.kind is p.KEYWORD_ONLY and p.name in names}
@@ -161,7 +161,7 @@ class Function:
             )
 
     def __call__(self, call: Call[Any], arguments: Arguments, *leading: Any) -> Any:
-        first = (call, *leading) if self._takes_call else leading
+        first = (call, *leading) if self.takes_call else leading
         if self._in_order:
             ordered = [value for name, value in arguments.items() if name not in self._keywords]
             return self.function(*first, *ordered, **{name: arguments[name] for name in self._keywords})

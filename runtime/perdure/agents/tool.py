@@ -4,10 +4,13 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_args, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_args, get_origin, overload
 
+from perdure.agents.annotations import signature_of
 from perdure.agents.call import Call
-from perdure.agents.policies import Limit, Retry
+from perdure.agents.direct import call_unrecorded
+from perdure.agents.policies import Limit, NotAppliedOption, Retry, proof_of_nothing
+from perdure.agents.running import step_context
 from perdure.agents.signature import Function, Signature
 from perdure.agents.toolbox import ToolCode, register
 from perdure.core.operations import EffectClass
@@ -20,7 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Tool(Generic[P, R]):
-    """A function whose calls are recorded. Make one with `@tool`, and call it with `ctx.call`."""
+    """A function whose calls are recorded. Make one with `@tool`, and await it in a workflow or a step."""
 
     def __init__(self, code: ToolCode, key: str | None = None) -> None:
         self._code = code
@@ -29,6 +32,14 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name!r}, {self.effect}>"
+
+    async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """In a step, the same as `ctx.call`. Elsewhere only a read that needs no approval runs."""
+        ctx = step_context()
+        result: R = await (
+            ctx.call(self, *args, **kwargs) if ctx else call_unrecorded(self._code, args, kwargs)
+        )
+        return result
 
     @property
     def name(self) -> str:
@@ -87,6 +98,8 @@ class Tool(Generic[P, R]):
             )
             code.compensation.undoing, code.compensation.reconcile = True, None
             code.compensation.approval, code.compensation.compensation = False, None
+            code.compensation.not_applied = code.compensation.after_recorded = None
+            code.compensation.step_only = False
             return Tool(register(code.compensation))
 
         return decorate if function is None else decorate(function)
@@ -128,6 +141,7 @@ def tool(
     fresh: bool = False,
     settle: Duration = 2.0,
     version: str | int | None = None,
+    not_applied: NotAppliedOption = None,
 ) -> _Decorator: ...
 
 
@@ -145,11 +159,14 @@ def tool(
     fresh: bool = False,
     settle: Duration = 2.0,
     version: str | int | None = None,
+    not_applied: NotAppliedOption = None,
 ) -> Any:
     """Make a function, async or sync, into a tool.
 
     `effect` says what to do when an attempt's outcome is unknown: a "read" runs again, an
     "idempotent" call runs again with the same key, and a "write" is reconciled or parks the run.
+    `not_applied` gives the exception types, or a predicate over the exception, that prove that
+    an attempt changed nothing. They act as `NotApplied`.
     """
     _checked_effect(effect)
     if fresh and effect != "read":
@@ -162,7 +179,7 @@ def tool(
     local_names = sys._getframe(1).f_locals  # Where annotations that are strings are looked up.
 
     def decorate(function: Callable[..., Any]) -> Tool[..., Any]:
-        if not callable(function):
+        if not callable(function) or isinstance(function, Tool):
             raise TypeError(
                 f'A tool is a function, not {function!r}. Options go by name: @tool(effect="read").'
             )
@@ -173,6 +190,7 @@ def tool(
                 f"A tool is a function that returns, not {function!r}. To stream, use call.emit()."
             )
         stored_name = checked_name(name or function.__name__, "A tool's name")
+        _refuse_context(function, stored_name)
         signature = Signature(function, stored_name, local_names)
         code = ToolCode(
             name=stored_name,
@@ -186,11 +204,25 @@ def tool(
             approval_ttl=None if approval_ttl is None else seconds(approval_ttl, "approval_ttl"),
             fresh=fresh,
             settle=seconds(settle, "settle"),
+            not_applied=proof_of_nothing(not_applied),
             version=None if version is None else str(version),
         )
         return Tool(register(code))
 
     return decorate if function is None else decorate(function)
+
+
+def _refuse_context(function: Callable[..., Any], name: str) -> None:
+    for parameter in signature_of(function).parameters.values():
+        annotation = get_origin(parameter.annotation) or parameter.annotation
+        written = getattr(annotation, "__forward_arg__", annotation)
+        if isinstance(written, str):
+            annotation = getattr(function, "__globals__", {}).get(written.partition("[")[0])
+        if getattr(annotation, "__module__", None) == "perdure.steps.context":
+            raise TypeError(
+                f"Tool {name!r} takes a Context, which belongs to a step. For deps and the idempotency key,"
+                " take a Call as the first parameter. To call other tools or to wait, make it a @workflow."
+            )
 
 
 def _checked_effect(effect: Any) -> Any:

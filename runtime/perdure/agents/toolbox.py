@@ -10,13 +10,14 @@ import inspect
 import os
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from perdure.agents.call import Call
 from perdure.agents.policies import Limit, Retry
 from perdure.agents.running import current
 from perdure.agents.signature import Arguments, Function, Signature
@@ -49,7 +50,12 @@ class ToolCode:
     compensation: "ToolCode | None" = None
     undoing: bool = False
     """Whether it is a compensation, and so has the signature of the tool that it undoes."""
+    not_applied: Callable[[BaseException], bool] | None = None
+    after_recorded: Callable[[Call[Any]], Awaitable[None]] | None = None
+    """Tidies up once a success is on disk. A crash may skip it, and its errors are only logged."""
     step_only: bool = False
+    """Its function works only while its step runs, as when it calls a closure over a framework's state."""
+    label: str | None = None
     token: str = ""
     place: str = ""
     made_in_step: bool = False
@@ -68,8 +74,13 @@ class ToolCode:
             *(attempts, self.settle, self.timeout, self.version),
             undoes=key if self.undoing else None,
             step_only=self.step_only,
-            definition=None if self.effect == "read" or self.step_only else _stored_definition(self),
+            definition=_stored_definition(self) if self._may_be_sought else None,
+            label=self.label,
         )
+
+    @property
+    def _may_be_sought(self) -> bool:
+        return self.effect != "read" and (not self.step_only or bool(self.reconcile or self.compensation))
 
     def inputs(self, stored: bytes) -> tuple[Arguments, *tuple[Any, ...]]:
         """What its functions are called with, after the `Call`."""

@@ -9,9 +9,9 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
+from perdure.agents.running import current_call
 from perdure.ai.agent import ModelAgent, Task
 from perdure.ai.durable.capability import Durability
-from perdure.ai.durable.units import current_call
 from perdure.ai.scripted import ScriptedModel
 
 __all__ = ["Durability", "ModelAgent", "ScriptedModel", "Task", "current_call"]

@@ -107,6 +107,8 @@ async def _view(engine: Engine, row: RequestRow) -> HumanRequest:
         question=None if approval else (arguments or {}).get("question"),
         expires_at=maybe_moment(stored.expires_at),
         created_at=moment(stored.at),
+        details=None if approval else (arguments or {}).get("details"),
+        label=stored.label,
         schema=msgspec.json.decode(stored.schema),
     )
 

@@ -20,7 +20,7 @@ from perdure.views import Chunk, Event, Snapshot, event_of, summary_of
 from perdure_actors import Duration, seconds
 from perdure_storage.records import RunRow
 
-_STREAM_KINDS = ("effect.streamed", "effect.superseded")
+_STREAM_KINDS = ("effect.streamed", "effect.superseded", e.Emitted.kind)
 
 
 @contextlib.asynccontextmanager
@@ -151,9 +151,20 @@ async def chunks(engine: Engine, run_id: str, after: str | None, follow: bool) -
         raise InvalidValue(f"after= takes the cursor of a chunk, not {after!r}.")
     async for event in events(engine, run_id, int(seq) - 1, follow, _STREAM_KINDS):
         data, superseded = event.data, event.kind == "effect.superseded"
-        for number, item in enumerate([None] if superseded else data["chunks"], 1):
+        if event.kind == e.Emitted.kind:
+            items = [data["result"]] if "result" in data else []  # It may have been pruned.
+        else:
+            items = [None] if superseded else data["chunks"]
+        for number, item in enumerate(items, 1):
             if (event.seq, number) > (int(seq), int(index)):
-                yield Chunk(f"{event.seq}.{number}", data["id"], data["attempt"], item, superseded)
+                yield Chunk(
+                    f"{event.seq}.{number}",
+                    data["id"],
+                    data.get("attempt", 0),
+                    item,
+                    superseded,
+                    data.get("label"),
+                )
 
 
 async def reply(engine: Engine, run_id: str, after: int, message_id: str) -> Any:

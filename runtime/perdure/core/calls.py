@@ -72,7 +72,7 @@ def attempted(run: RunState, live: Live, report: Attempted, now: float) -> Outpu
     assert report.error
     due = now + report.backoff
     harmless = op.intent.effect == "read" or (report.how in ("not_applied", "not_begun") and not op.doubt)
-    if not harmless:
+    if not (harmless or report.how == "never_applied"):
         overdue = report.how == "overdue"
         yield e.Unknown(id_, name, report.error, due, now + op.intent.settle, cut, overdue, live.clock)
         if overdue:

@@ -42,7 +42,7 @@ def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
             yield from calls.equipped(run, report)
         case m.Output():
             if (op := run.journal.get(report.id)) and op.attempts == report.attempt and not op.final:
-                yield e.Streamed(op.id, op.intent.name, report.attempt, report.chunks)
+                yield e.Streamed(op.id, op.intent.name, report.attempt, report.chunks, op.intent.label)
         case m.Note():
             yield e.Noted(report.id, report.name, report.charge, report.external_id, report.versions)
         case m.Dropped():

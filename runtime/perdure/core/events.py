@@ -271,6 +271,12 @@ class Reused(Recorded):
     kind = ".reused"
 
 
+class Emitted(Recorded):
+    """A chunk that the step itself has streamed."""
+
+    kind = "step.emitted"
+
+
 class Spawned(Recorded, kw_only=True):
     kind = "child.spawned"
     guarded = True
@@ -301,6 +307,7 @@ class Streamed(OperationEvent):
     kind = ".streamed"
     attempt: int
     chunks: list[Raw]
+    label: str | None = None
 
 
 class Superseded(OperationEvent):

@@ -390,7 +390,7 @@ def _succeeded(run: RunState, event: e.Succeeded, at: float) -> None:
 @_rule
 def _operation_failed(run: RunState, event: e.Failed, at: float) -> None:
     op = _move(run, event, "failed")
-    op.error, op.ended_at = event.error, at
+    op.error, op.ended_at, op.doubt = event.error, at, False
 
 
 @_rule

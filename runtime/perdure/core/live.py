@@ -25,6 +25,8 @@ class Ask(Struct, gc=False):
     successor: str | None = None
     """The id that the next equal call would have."""
     drain: bool = False
+    emits: bool = False
+    """Whether the result is a chunk for the run's stream."""
     reply_to: tuple[int, ...] = ()
     """The signals that a reply may answer, best first."""
     or_latest: bool = False

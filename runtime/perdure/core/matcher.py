@@ -121,7 +121,7 @@ def _inheritance(run: RunState, intent: Intent) -> Iterator[Inherited]:
 
 
 def _record(ask: Ask) -> e.Recorded:
-    return e.Recorded(ask.intent.id, ask.intent.name, ask.intent, ask.result)
+    return (e.Emitted if ask.emits else e.Recorded)(ask.intent.id, ask.intent.name, ask.intent, ask.result)
 
 
 def _open(run: RunState, ask: Ask, now: float) -> Outputs:

@@ -226,14 +226,15 @@ class Note(Struct):
 class Attempted(Struct):
     """How an attempt went.
 
-    `raised` may have changed the world, and `not_applied` has not. `cut` was stopped by us,
+    `raised` may have changed the world, and `not_applied` has not; after `never_applied`, no earlier
+    attempt has either. `cut` was stopped by us,
     and `not_begun` before it could change anything. `overdue` has timed out in a thread that
     still runs, and another report will follow.
     """
 
     id: str
     attempt: int
-    how: Literal["returned", "raised", "not_applied", "cut", "not_begun", "overdue"]
+    how: Literal["returned", "raised", "not_applied", "never_applied", "cut", "not_begun", "overdue"]
     result: Raw = ABSENT
     error: Failure | None = None
     backoff: float = 0.0

@@ -70,9 +70,20 @@ class Intent(Struct, frozen=True, omit_defaults=True, gc=False):
     undoes: str | None = None
     """The effect that a compensation undoes."""
     step_only: bool = False
-    """Its code exists only while its step runs, so it is never looked up by name, reconciled or undone."""
+    """Only its step can make the call. It is reconciled or undone only if it has a `definition`."""
     definition: str | None = None
     """Which of the tools of that name makes the write. See `toolbox`."""
+    label: str | None = None
+    """What the caller knows the call by, such as a model's id for it."""
+
+    @property
+    def findable(self) -> bool:
+        """Whether its tool can be looked for when the step is not running."""
+        return not self.step_only or self.definition is not None
+
+    @property
+    def shown_label(self) -> str | None:
+        return self.label or (None if self.step_only or self.undoes else self.key)
 
     def __str__(self) -> str:
         arguments = bytes(self.arguments).decode()

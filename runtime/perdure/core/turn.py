@@ -27,6 +27,7 @@ class StoredRequest(msgspec.Struct, omit_defaults=True):
     schema: msgspec.Raw
     at: float
     expires_at: float | None = None
+    label: str | None = None
 
 
 class Turn:
@@ -103,7 +104,14 @@ class Turn:
         if type(event) is e.Requested:
             kind = "approval" if intent.kind == "effect" else "question"
             request = StoredRequest(
-                kind, intent.id, intent.name, intent.arguments, event.schema, self.now, event.expires_at
+                kind,
+                intent.id,
+                intent.name,
+                intent.arguments,
+                event.schema,
+                self.now,
+                event.expires_at,
+                intent.shown_label,
             )
             self.extras.requests.append((event.request, e.encode(request)))
         elif type(event) is e.Decided:

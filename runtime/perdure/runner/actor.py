@@ -184,6 +184,8 @@ class RunActor(Actor[Message]):
             again = True
         if commit:
             self._host.committed(self, commit, time.perf_counter() - began)
+        if commit and reports:
+            self._attempts.committed()
         if again:
             self.mailbox.send(TICK)
         self._react(turn.now)

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,13 @@ from msgspec import Raw
 
 from perdure.agents.call import Call
 from perdure.agents.policies import Retry, retries, retry_delay
+from perdure.agents.running import calling
 from perdure.agents.signature import Function
 from perdure.agents.toolbox import ToolCode
 from perdure.core.failures import failure
 from perdure.core.messages import Attempted, Late, Looked
 from perdure.core.operations import ABSENT, Failure, Operation
-from perdure.errors import NotApplied
+from perdure.errors import NeverApplied, NotApplied
 from perdure.runner.limiter import Gate
 from perdure.runner.messages import Message, Sender
 from perdure.runner.record import Tenancy
@@ -26,6 +28,8 @@ from perdure.services import Services
 from perdure.stored.reading import unpack
 from perdure.stored.retry import patiently
 from perdure.values import blobs
+
+_log = logging.getLogger("perdure.actors")
 
 UNWIND_SECONDS = 10.0
 """How long a call that has been cut may go on, as by catching its cancellation, before it is reported."""
@@ -64,6 +68,8 @@ class Attempt:
         self._relay = Relay(asyncio.get_running_loop(), send, op, tenancy.blobs)
         self._watchdog = Alarm(services.stopwatch, self._time_out)
         self._reported = False
+        self.tidies = False
+        """Whether it has succeeded, and its tool has something to do once that is on disk."""
         if not self.harmless:
             self._tasks.writing.add(op.id)
         self._task = self._tasks.start(self._run(op.arguments, op.started_at), context)
@@ -89,6 +95,16 @@ class Attempt:
                 self._send(Attempted(self._intent.id, self._number, "overdue"))
         if not self.harmless and awaits_thread(self._task):
             self._tasks.spare(self._task)
+
+    def tidy(self) -> None:
+        async def work() -> None:
+            assert self._tool.after_recorded
+            try:
+                await self._tool.after_recorded(self._call)
+            except Exception as error:
+                _log.warning("Could not tidy up after %s: %s", self._tool.name, failure(error).type)
+
+        self._tasks.start(work())
 
     async def _run(self, arguments: Raw, started_at: float | None) -> tuple[Any, BaseException | None]:
         services, tool, intent = self._services, self._tool, self._intent
@@ -118,6 +134,8 @@ class Attempt:
                 undoes=intent.undoes,
                 reporter=self._relay,
             )
+            self._call = call
+            calling.set(call)
             return await self._invoke(function, call, inputs)
         except KeyboardInterrupt:
             raise
@@ -192,18 +210,23 @@ class Attempt:
             report.cut = self._stopped_by is _CUT and not found
             return report
         if error is None:
+            self.tidies = self._tool.after_recorded is not None and problem is None
             return Attempted(id_, number, "returned", result, problem)
         return self._verdict(error, problem)
 
     def _verdict(self, error: BaseException, problem: Failure | None) -> Attempted:
         id_, number, retry = self._intent.id, self._number, self._tool.retry
-        applied = self._begun and not isinstance(error, NotApplied)
+        proves = self._tool.not_applied
+        applied = self._begun and not (isinstance(error, NotApplied) or (proves and proves(error)))
+        how: Any = (
+            "never_applied" if isinstance(error, NeverApplied) else "raised" if applied else "not_applied"
+        )
         if self._stopped_by is _CUT:
             return Attempted(id_, number, "cut" if applied else "not_begun", error=problem)
         error = TimeoutError() if self._stopped_by else error
         backoff = retry_delay(retry or _DEFAULT_RETRY, number, error)
         again = retry is not None and retries(retry, error)
-        return Attempted(id_, number, "raised" if applied else "not_applied", ABSENT, problem, backoff, again)
+        return Attempted(id_, number, how, ABSENT, problem, backoff, again)
 
     def _store(self, value: object) -> tuple[Raw, Failure | None]:
         """The result, or why it cannot be kept. Either way the call has happened."""

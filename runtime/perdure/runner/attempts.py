@@ -33,6 +33,7 @@ class Attempts:
         self._live = tenancy.live
         self._tools: dict[str, tuple[ToolCode, contextvars.Context]] = {}
         self._running: dict[str, Attempt] = {}
+        self._untidy: list[Attempt] = []
         self._searches: dict[str, asyncio.Task[None]] = {}
         """The writes of unknown outcome whose tool is being looked for."""
         self._sought: dict[str, int] = {}
@@ -53,7 +54,9 @@ class Attempts:
     def note(self, report: Report) -> None:
         if isinstance(report, Looked) or (isinstance(report, Attempted) and report.how != "overdue"):
             self._live.flying.discard(report.id)
-            self._running.pop(report.id, None)
+            attempt = self._running.pop(report.id, None)
+            if attempt and attempt.tidies:
+                self._untidy.append(attempt)
         elif isinstance(report, Equipped) and report.id in self._searches:
             del self._searches[report.id]
             self._live.flying.discard(report.id)
@@ -73,6 +76,11 @@ class Attempts:
             self._review(run, id_, attempt, id_ in asked)
         if live.queued or any(live.equipped.get(id_) for id_ in run.open):
             self._queue({op.id for op in calls.startable(run, live, now) if live.equipped[op.id]})
+
+    def committed(self) -> None:
+        """The reports that have been noted are on disk."""
+        while self._untidy:
+            self._untidy.pop().tidy()
 
     def cut_all(self) -> None:
         for attempt in self._running.values():
@@ -118,7 +126,7 @@ class Attempts:
         """Do what can be done for an unknown outcome."""
         if op.stuck and not (op.stuck.code in CODE_REASONS and pace.refit_due(run, self._live)):
             return
-        if op.id not in self._tools and not op.intent.step_only:
+        if op.id not in self._tools and _worth_finding(op):
             if tool := finding.certain(self._services, run, op):
                 self.equip(op.id, tool, contextvars.Context())
                 self._send(TICK)
@@ -137,7 +145,7 @@ class Attempts:
 
     def _lack(self, run: RunState, op: Operation) -> Reason | None:
         """Why this process cannot settle an unknown outcome."""
-        if op.id not in self._tools and not op.intent.step_only:
+        if op.id not in self._tools and _worth_finding(op):
             return calls.unsettled(op, *finding.lack(op))
         if op.id in self._tools and (calls.repeatable(run, op) or self._tools[op.id][0].reconcile):
             return None
@@ -175,3 +183,8 @@ class Attempts:
         await gate.enter(self._tenancy.run.agent)
         self._live.queued[id_] = True
         self._send(TICK)
+
+
+def _worth_finding(op: Operation) -> bool:
+    """An idempotent call that only its step can make is left to the step."""
+    return op.intent.findable and not (op.intent.step_only and op.intent.effect == "idempotent")

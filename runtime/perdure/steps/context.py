@@ -9,12 +9,14 @@ import msgspec
 from typing_extensions import TypeVar
 
 from perdure.agents.agent import Agent
+from perdure.agents.running import calling, step_context
 from perdure.agents.tool import Tool
 from perdure.errors import RunCancelled, RunFailed
 from perdure.steps import calls, children, signals, waits
 from perdure.steps.children import Child
 from perdure.steps.port import Port
 from perdure.stored.creation import Tags
+from perdure.values.codec import plain
 from perdure.views import Effect, effects_of, moment
 from perdure.working import budget, projection
 from perdure.working.artifacts import Artifacts
@@ -90,19 +92,29 @@ class Context(Generic[State, Deps]):
         result: R = await calls.call(self._port, tool, args, kwargs)
         return result
 
+    def emit(self, chunk: object) -> None:
+        """Stream plain data to `run.chunks()`. A chunk that an earlier entry emitted is not sent again."""
+        self._port.emit(plain(chunk, "chunk"))
+
     # Waiting
 
     async def sleep(self, duration_or_datetime: Duration | datetime, /) -> None:
         await waits.sleep(self._port, duration_or_datetime)
 
     @overload
-    async def ask(self, question: str, type: type[R], timeout: Duration | None = None) -> R: ...
+    async def ask(
+        self, question: str, type: type[R], timeout: Duration | None = None, *, details: object = None
+    ) -> R: ...
     @overload
-    async def ask(self, question: str, type: Any = str, timeout: Duration | None = None) -> Any: ...
+    async def ask(
+        self, question: str, type: Any = str, timeout: Duration | None = None, *, details: object = None
+    ) -> Any: ...
 
-    async def ask(self, question: str, type: Any = str, timeout: Duration | None = None) -> Any:
-        """Wait for a person's `run.answer()`, or raise `TimeoutError`."""
-        return await waits.ask(self._port, question, type, timeout)
+    async def ask(
+        self, question: str, type: Any = str, timeout: Duration | None = None, *, details: object = None
+    ) -> Any:
+        """Wait for a person's `run.answer()`, or raise `TimeoutError`. `details` is data to show with it."""
+        return await waits.ask(self._port, question, type, timeout, details)
 
     @overload
     async def receive(self, name: str, type: type[R], timeout: Duration | None = None) -> R: ...
@@ -243,3 +255,12 @@ class Context(Generic[State, Deps]):
     ) -> projection.Projection:
         """A view of the run for a model, within `max_tokens`, that says what it left out."""
         return await projection.project(self, max_tokens, tools, count_tokens)
+
+
+def current_context() -> Context[Any, Any]:
+    """The `Context` of the workflow or step that is running, for code that is not handed it."""
+    ctx: Context[Any, Any] | None = step_context()
+    if ctx is None:
+        where = "This is a tool: use current_call()." if calling.get() else "This code is outside any run."
+        raise RuntimeError(f"current_context() works only in a workflow or a step. {where}")
+    return ctx

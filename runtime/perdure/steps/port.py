@@ -20,6 +20,7 @@ from perdure.core.operations import Intent, Kind, Operation, Scope
 from perdure.core.state import RunState
 from perdure.errors import InvalidValue
 from perdure.services import Services
+from perdure.steps import branches
 from perdure.stored import reading
 from perdure.stored.retry import patiently
 from perdure.values import blobs
@@ -32,9 +33,6 @@ T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
 
 TOLD = "told"
-
-_branch: contextvars.ContextVar[tuple[object, str]] = contextvars.ContextVar("branch", default=(None, ""))
-"""A task that the step started, and the first operation that it asked for."""
 
 
 def recorded(error: E, op: Operation) -> E:
@@ -104,7 +102,7 @@ class Port:
         self.draft: Draft | None = None
         self.following: asyncio.Future[Port | None] | None = None
         self._view = view
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._send = send
         self._counts: dict[object, int] = {}
         self._identified = 0
@@ -139,9 +137,12 @@ class Port:
 
     def identify(self, kind: Kind, name: str, digest: str, *, ahead: bool = False) -> str:
         """The id of the next operation like this one. With `ahead`, that id is not used up."""
-        count = self._counts.get(like := (self.scope, kind, name, digest), 0)
+        counts, like = self._counts, (self.scope, kind, name, digest)
+        if part := branches.part.get():
+            counts, like = part.counts, (self.scope, kind, name, f"{digest} {part.name}")
+        count = counts.get(like, 0)
         if not ahead:
-            self._counts[like] = count + 1
+            counts[like] = count + 1
             self._identified += 1
             if self._identified > MAX_OPERATIONS:
                 raise InvalidValue(
@@ -155,15 +156,13 @@ class Port:
 
     def intent(self, kind: Kind, name: str, digest: str = "", **fields: Any) -> Intent:
         """Concurrent branches count apart what has no arguments, so that their order does not matter."""
-        branch = _branch.get()[1] if kind in ("value", "timer", "reply") else ""
+        branch = branches.name() if kind in ("value", "timer", "reply") else ""
         return Intent(
             self.identify(kind, name, digest + branch), kind, name, digest, scope=self.scope, **fields
         )
 
     def mark_branch(self, id_: str) -> None:
-        task = asyncio.current_task()
-        if task is not self.task and _branch.get()[0] is not task:
-            _branch.set((task, id_))
+        branches.note_operation(id_, self.task)
 
     # Operations
 
@@ -205,6 +204,12 @@ class Port:
             self._post(Ask(intent, Raw(data), fresh="always" if live else "no"))
         return data
 
+    def emit(self, chunk: bytes) -> None:
+        """Stream a chunk, once in the visit however often the step is entered."""
+        intent = self.intent("value", "emit", hashlib.blake2b(chunk, digest_size=16).hexdigest())
+        if not (self.closed or intent.id in self.run.journal):
+            self._post(Ask(intent, self.pack(chunk), emits=True))
+
     async def remember(
         self, name: str, digest: str, make: Callable[[], Awaitable[bytes]], *, live: bool = False
     ) -> bytes:
@@ -240,7 +245,7 @@ class Port:
 
     def next(self) -> Awaitable["Port | None"]:
         """The port of the next visit, if it follows at once."""
-        self.following = self._loop.create_future()
+        self.following = self.loop.create_future()
         return self.following
 
     def answer(self, id_: str, outcome: Operation | Exception | None) -> None:
@@ -264,15 +269,17 @@ class Port:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Count as a call in flight, so that a wait beside it does not close the entry."""
-        self.busy += 1
-        self.activity += 1
+        self.change_busy(1)
         try:
             yield
         finally:
-            self.busy -= 1
-            self.activity += 1
-            if not self.closed:
-                self._send(TICK)
+            self.change_busy(-1)
+
+    def change_busy(self, by: int) -> None:
+        self.busy += by
+        self.activity += 1
+        if by < 0 and not self.closed:
+            self._send(TICK)
 
     async def use_store(self, verb: Callable[[Store], Awaitable[T]]) -> T:
         """A storage fault is never the step's failure: it holds until the store works again."""
@@ -291,10 +298,13 @@ class Port:
 
     async def _ask(self, id_: str, content: Ask | Fitted | Inherit) -> Any:
         await self._require_open()
-        waiter = self._loop.create_future()
+        waiter = self.loop.create_future()
         self._waiters.setdefault(id_, []).append(waiter)
         self._post(content)
-        return await waiter
+        if branches.work.get() is None:
+            return await waiter
+        with branches.blocked():
+            return await waiter
 
     async def _require_open(self) -> None:
         if self.closed:

@@ -14,6 +14,7 @@ from perdure.core.operations import Intent, Operation
 from perdure.core.pace import CATCH_UP_SECONDS, SETTLING_SPINS
 from perdure.core.state import RunState
 from perdure.services import Services
+from perdure.steps import branches
 from perdure.steps.port import Port
 from perdure.stored import reading
 from perdure.values import blobs
@@ -56,7 +57,7 @@ class Rehearsal(Port):
     async def play(self, enter: Enter, draft: Draft, *, to_the_end: bool) -> Ending | None:
         """How the entry ends. None if it is blocked, or owes nothing and need not go `to_the_end`."""
         await reading.fetch(self.services.store, blobs.references(e.encode(self.run.journal)), self.blobs)
-        self.task = task = self._loop.create_task(enter(self, draft), context=contextvars.Context())
+        self.task = task = self.loop.create_task(enter(self, draft), context=contextvars.Context())
         task.add_done_callback(lambda _: self._stirred.set())
         try:
             while not task.done():
@@ -92,11 +93,12 @@ class Rehearsal(Port):
             self.entry.owed.discard(ask.intent.id)
         if tool and ask.intent.id in self.run.journal:
             self.makers[ask.intent.id] = tool
-        waiter: asyncio.Future[Any] = self._loop.create_future()
+        waiter: asyncio.Future[Any] = self.loop.create_future()
         self._asked[waiter] = ask.intent
         self._stirred.set()
         try:
-            op: Operation = await waiter
+            with branches.blocked():
+                op: Operation = await waiter
         finally:
             if not self.closed:
                 del self._asked[waiter]

@@ -26,7 +26,7 @@ async def roll_back(port: Port, enter: Enter) -> Moved:
     ledger = await port.use_store(lambda store: Ledger.read(store, run.id))
     target = ledger.checkpoints[to]
     writes = sorted(ledger.writes(after=to), key=lambda op: op.changed)
-    own = [op for op in writes if op.intent.kind == "effect" and not (op.source or op.intent.step_only)]
+    own = [op for op in writes if op.intent.kind == "effect" and op.intent.findable and not op.source]
     tools = await port.use_store(lambda _: finding.in_history(port.services, enter, run, own))
     for op in own:
         if op.id not in tools:

@@ -159,10 +159,17 @@ def _raised(error: BaseException) -> Raised:
     escaped = [id_ for leaf in leaves for cause in _causes(leaf) if (id_ := vars(cause).get("_operation"))]
     first, reason = leaves[0], None
     shown = failure(first)
-    if all("_operation" in vars(leaf) or isinstance(leaf, InvalidValue | _BadMove) for leaf in leaves):
+    if all(_recorded_cause(leaf) or isinstance(leaf, InvalidValue | _BadMove) for leaf in leaves):
         codes = {ToolFailed: "tool_failed", InvalidValue: "invalid_value", _BadMove: "unknown_step"}
-        reason = Reason(codes.get(type(first), "operation_failed"), shown.message or shown.type)
+        reason = Reason(
+            codes.get(type(_recorded_cause(first) or first), "operation_failed"), shown.message or shown.type
+        )
     return Raised(Failure(shown.type, shown.message, failure(error, trace=True).traceback), escaped, reason)
+
+
+def _recorded_cause(error: BaseException) -> BaseException | None:
+    """The recorded failure that the error is, or that a framework has wrapped in it."""
+    return next((cause for cause in _causes(error) if "_operation" in vars(cause)), None)
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

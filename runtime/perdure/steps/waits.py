@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+import msgspec
+
 from perdure.core import events as e
 from perdure.core.live import Ask
 from perdure.core.operations import Operation
@@ -12,7 +14,7 @@ from perdure.errors import InvalidValue
 from perdure.steps.port import Port, recorded
 from perdure.stored import reading
 from perdure.values import blobs, schema
-from perdure.values.codec import codec_for
+from perdure.values.codec import codec_for, plain
 from perdure.values.digest import digest
 from perdure_actors import Duration, seconds
 
@@ -73,13 +75,16 @@ async def sleep(port: Port, when: Duration | datetime) -> None:
         await wait(port, Ask(port.intent("timer", "sleep", f"@{when.timestamp()}"), until=when.timestamp()))
 
 
-async def ask(port: Port, question: str, type_: Any, timeout: Duration | None) -> Any:
+async def ask(port: Port, question: str, type_: Any, timeout: Duration | None, details: object) -> Any:
     codec = codec_for(type_)
     shape = schema.describe(schema.json_schema(type_), codec)
-    arguments = port.pack(codec_for(dict[str, str]).exact({"question": question}, "ctx.ask()")[0])
+    asked: dict[str, Any] = {"question": codec_for(str).exact(question, "The question")[1]}
+    if details is not None:
+        asked["details"] = msgspec.json.decode(plain(details, "details"))
+    arguments, identity = port.pack(e.encode(asked)), digest(question if details is None else asked)
     duration, until = timeout_seconds(timeout), None
     while True:
-        intent = port.intent("question", "ask", digest(question), arguments=arguments)
+        intent = port.intent("question", "ask", identity, arguments=arguments)
         op = await wait(port, Ask(intent, schema=shape, timeout=duration, until=until))
         require_in_time(op, f"an answer to {question!r}")
         try:

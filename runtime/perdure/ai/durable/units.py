@@ -31,15 +31,6 @@ _asked: ContextVar[_Unit] = ContextVar("asked")
 _running: ContextVar[_Unit | None] = ContextVar("running", default=None)
 
 
-def current_call() -> Call[Any]:
-    """The `Call` of the pydantic-ai tool that is running under `Durability`, for its idempotency key."""
-    if (unit := _running.get()) and unit.call:
-        return unit.call
-    raise RuntimeError(
-        "current_call() works only in a tool of a pydantic-ai agent that has Durability and runs in a step."
-    )
-
-
 def model_call() -> Call[Any] | None:
     unit = _running.get()
     return unit.call if unit and unit.asks_model else None

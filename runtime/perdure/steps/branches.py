@@ -1,0 +1,87 @@
+"""The concurrent branches of a step: how their operations are told apart, and whether they are still working.
+
+All of it lives in context variables, so a task inherits it from the one that started it.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Part:
+    """A piece of a step that counts its operations for itself, from zero each time that it is entered."""
+
+    name: str
+    counts: dict[object, int] = field(default_factory=dict)
+
+
+@dataclass
+class _Work:
+    """A branch that has said that it is working."""
+
+    change_busy: Callable[[int], None]
+    blocked: int = 0
+    done: bool = False
+
+
+part: contextvars.ContextVar[Part | None] = contextvars.ContextVar("part", default=None)
+_mark: contextvars.ContextVar[tuple[object, str]] = contextvars.ContextVar("mark", default=(None, ""))
+"""A task that the step started, and the first operation that it asked for."""
+work: contextvars.ContextVar[_Work | None] = contextvars.ContextVar("work", default=None)
+
+
+def name() -> str:
+    """What the current branch is known by: the id of its first operation. The step's own task has none."""
+    return _mark.get()[1]
+
+
+def note_operation(id_: str, step_task: object) -> None:
+    task = asyncio.current_task()
+    if task is not step_task and _mark.get()[0] is not task:
+        _mark.set((task, id_))
+
+
+@contextlib.contextmanager
+def in_part(name: str) -> Iterator[None]:
+    outer = part.get()
+    part_token = part.set(Part(f"{outer.name}/{name}" if outer else name))
+    mark_token = _mark.set((asyncio.current_task(), ""))
+    try:
+        yield
+    finally:
+        _mark.reset(mark_token)
+        part.reset(part_token)
+
+
+@contextlib.contextmanager
+def working(change_busy: Callable[[int], None]) -> Iterator[None]:
+    with blocked():  # The branches that it starts speak for it.
+        token = work.set(branch := _Work(change_busy))
+        change_busy(1)
+        try:
+            yield
+        finally:
+            work.reset(token)
+            branch.done = True
+            if not branch.blocked:
+                change_busy(-1)
+
+
+@contextlib.contextmanager
+def blocked() -> Iterator[None]:
+    """The current branch waits for something, and so is not working."""
+    if (branch := work.get()) is None:
+        yield
+        return
+    branch.blocked += 1
+    if branch.blocked == 1 and not branch.done:
+        branch.change_busy(-1)
+    try:
+        yield
+    finally:
+        branch.blocked -= 1
+        if not (branch.blocked or branch.done):
+            branch.change_busy(1)

@@ -1,0 +1,38 @@
+"""What code that runs another framework inside a step may ask of the step, beyond its public `Context`.
+
+This is the whole interface between the core and `perdure.ai` or an adapter. It is not public.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from perdure.agents.running import step_context
+from perdure.steps import branches
+from perdure.steps.context import Context
+
+
+def context() -> Context[Any, Any] | None:
+    """The running step's `Context`. None outside a run, and in a tool, which is recorded as a whole."""
+    ctx: Context[Any, Any] | None = step_context()
+    return ctx
+
+
+def part(name: str) -> contextlib.AbstractContextManager[None]:
+    """Count the operations of this block, and of the tasks that it starts, apart and from zero.
+
+    Calls, children, waits and values are then known by the part's name and their count in it. So a
+    framework that runs the block again, even in the same entry, gets the recorded outcomes. Parts nest.
+    """
+    return branches.in_part(name)
+
+
+@contextlib.contextmanager
+def still_working(ctx: Context[Any, Any]) -> Iterator[None]:
+    """Keep the entry open while this block works, though other branches wait.
+
+    The block does not count as working while it waits for an operation, or for an inner such block.
+    Until each is blocked or done, the run neither suspends nor is taken to have diverged.
+    """
+    with branches.working(ctx._port.change_busy):
+        yield
