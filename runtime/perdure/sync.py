@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+import anyio
 from anyio.from_thread import BlockingPortal
 
 from perdure.engine.feed import Listener
@@ -16,6 +17,7 @@ from perdure.history.check import CheckReport
 from perdure.run import Run
 from perdure.runtime import Runtime
 from perdure.working.memory import Memories
+from perdure_storage import descriptors
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,7 +47,15 @@ class _Loop:
                     (self._closed if opened.done() else opened).set_exception(error)
 
         self._process = os.getpid()
-        self._thread = threading.Thread(target=asyncio.run, args=[host()], name="perdure", daemon=True)
+        with descriptors.needed("start an event loop"):
+            anyio.get_available_backends()  # Imports what the loop's thread could not report failing to.
+            loop = asyncio.new_event_loop()
+
+        def run() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(host())
+
+        self._thread = threading.Thread(target=run, name="perdure", daemon=True)
         self._thread.start()
         self.portal = opened.result()
 

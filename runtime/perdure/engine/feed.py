@@ -137,8 +137,13 @@ class Feed:
             fields["error"] = error["type"] if isinstance(error, dict) else "InvalidValue"
         if self._log_payloads:
             fields["data"] = data
-        self._log = self._log or _structured(_logger)
-        self._log.log(level, row.kind, run_id=run_id, seq=row.seq, kind=row.kind, **fields)
+        fields = {"run_id": run_id, "seq": row.seq, "kind": row.kind, **fields}
+        try:
+            self._log = self._log or _structured(_logger)
+        except OSError:  # There is no file descriptor left for the import.
+            _logger.log(level, row.kind, extra=fields)
+        else:
+            self._log.log(level, row.kind, **fields)
 
 
 def _heard(logger: logging.Logger | None) -> bool:

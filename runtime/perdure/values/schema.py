@@ -11,6 +11,7 @@ import msgspec
 
 from perdure.errors import InvalidValue
 from perdure.values import models
+from perdure_storage import descriptors
 
 _FORMATS = {
     "date": date,
@@ -63,8 +64,9 @@ def describe(schema: dict[str, Any], decoder: Decoder) -> msgspec.Raw:
 
 def check(schema: dict[str, Any], data: bytes, what: str) -> None:
     """Raise InvalidValue unless the JSON in `data` fits the schema."""
-    import jsonschema  # Slow to import, and needed only when a person answers.
-    import referencing.exceptions
+    with descriptors.needed("load the code that checks an answer"):
+        import jsonschema  # Slow to import, and needed only when a person answers.
+        import referencing.exceptions
 
     base = jsonschema.Draft202012Validator
     types = base.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)

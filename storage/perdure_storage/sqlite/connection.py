@@ -11,9 +11,12 @@ from typing import Any, TypeVar
 
 import aiosqlite
 
+from perdure_storage import descriptors
 from perdure_storage.errors import StorageError
 from perdure_storage.sql.commits import CHARGE
 from perdure_storage.sql.session import Rows, Work
+from perdure_storage.sqlite import forks, locks
+from perdure_storage.sqlite.files import Files
 
 T = TypeVar("T")
 
@@ -42,12 +45,44 @@ class _Hop:
         self.result: Any = None
 
 
-class _Hopping(sqlite3.Connection):
+class _Driver(sqlite3.Connection):
+    """Runs hops, and is closed by a forked child."""
+
+    path: str | None = None
+
+    def close(self) -> None:
+        with forks.postponed:
+            super().close()
+
+    def abandon(self) -> None:
+        if self.path:
+            locks.close_leaving_log(self.path, self.close)
+
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
         if sql is not _CALL:
             return super().execute(sql, parameters)
-        parameters[0].result = parameters[0].function(self)
+        with forks.postponed:
+            parameters[0].result = parameters[0].function(self)
         return self.cursor()
+
+
+def connect(files: Files | None, *, patient: bool = True) -> sqlite3.Connection:
+    """Connect to the files, or to memory. Use the connection only with forks postponed."""
+    with forks.postponed:
+        db = sqlite3.connect(
+            files.uri if files else ":memory:",
+            uri=True,
+            factory=_Driver,
+            timeout=BUSY_TIMEOUT_SECONDS if patient else 0,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        if files:
+            db.path = files.path
+            forks.keep_from_children(db)
+            if files.unlocked:
+                db.execute("PRAGMA locking_mode = EXCLUSIVE")  # Keeps the log's index in memory.
+    return db
 
 
 class _Session:
@@ -63,7 +98,7 @@ class _Session:
         try:
             return self._cursor.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
-            raise _blame(error, self._name) from None
+            raise blame(error, self._name) from None
 
     async def rows(self, sql: str, *parameters: object) -> Sequence[Any]:
         return self.execute(sql, parameters)
@@ -76,7 +111,7 @@ class _Session:
         try:
             self._cursor.executemany(sql, rows)
         except sqlite3.Error as error:
-            raise _blame(error, self._name) from None
+            raise blame(error, self._name) from None
 
     async def append(self, runs: Rows, events: Rows, logs: Rows, heads: Rows) -> bool:
         await self.run_many(_ADVANCE, runs)
@@ -97,20 +132,27 @@ class _Session:
         return True
 
 
-def _blame(error: sqlite3.Error, name: str) -> Exception:
+def blame(error: sqlite3.Error, name: str) -> Exception:
     code = getattr(error, "sqlite_errorcode", 0)
     sealed = code == sqlite3.SQLITE_CONSTRAINT_TRIGGER  # Only `schema.seal` makes a trigger that refuses.
     if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) and not sealed:
         return error
-    advice = _ADVICE.get(code & 0xFF, "")
+    spent = code & 0xFF in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR) and descriptors.are_spent()
+    advice = descriptors.ADVICE if spent else _ADVICE.get(code & 0xFF, "")
     return StorageError(f"{name}: {error}. {advice}".rstrip())
+
+
+def unusable(error: OSError, name: str) -> StorageError:
+    advice = descriptors.ADVICE if descriptors.are_the_cause(error) else "Check this user's rights."
+    return StorageError(f"Cannot open {name}: {error}. {advice}")
 
 
 class Connection:
     """One SQLite connection on its own thread, which never keeps the interpreter from exiting."""
 
-    def __init__(self, path: str) -> None:
-        self._name = path
+    def __init__(self, files: Files | None) -> None:
+        self._files = files
+        self._name = files.path if files else ":memory:"
         self._closed = False
         # A thread is a daemon if the thread that creates it is one.
         maker = threading.Thread(target=self._make, daemon=True)
@@ -118,15 +160,13 @@ class Connection:
         maker.join()
 
     def _make(self) -> None:
-        self._db = aiosqlite.connect(
-            self._name, factory=_Hopping, isolation_level=None, timeout=BUSY_TIMEOUT_SECONDS
-        )
+        self._db = aiosqlite.Connection(lambda: connect(self._files), iter_chunk_size=64)
 
     async def open(self) -> None:
         try:
             await self._db
         except sqlite3.Error as error:
-            raise _blame(error, self._name) from None
+            raise blame(error, self._name) from None
 
     async def close(self) -> None:
         self._closed = True
@@ -140,14 +180,17 @@ class Connection:
         try:
             await self._db.execute_fetchall(_CALL, (hop,))
         except sqlite3.Error as error:
-            raise _blame(error, self._name) from None
+            raise blame(error, self._name) from None
+        except OSError as error:
+            raise unusable(error, self._name) from None
         result: T = hop.result
         return result
 
-    def transact(self, db: sqlite3.Connection, begin: str, work: Work[T]) -> T:
-        """On the connection's thread, run `work` as one transaction."""
+    def transact(self, db: sqlite3.Connection, work: Work[T]) -> T:
+        """On the connection's thread, run `work` as one transaction, which may have been begun."""
         session = _Session(db, self._name)
-        session.execute(begin)
+        if not db.in_transaction:
+            session.execute("BEGIN")
         try:
             work(session).send(None)
         except StopIteration as finished:

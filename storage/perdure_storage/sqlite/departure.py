@@ -13,6 +13,8 @@ from perdure_storage.sql.session import Rows
 from perdure_storage.sql.tables import ROWS_AT_ONCE, TABLES, Table
 from perdure_storage.sqlite import formats, schema, wal
 from perdure_storage.sqlite.connection import Connection
+from perdure_storage.sqlite.files import Files
+from perdure_storage.sqlite.guard import Guard
 from perdure_storage.sqlite.presence import Presence
 
 
@@ -27,7 +29,8 @@ class Departure:
     def __init__(self, path: str) -> None:
         self.path = path
         self.name = f"{platform.node()}:{path}"
-        self._connection = Connection(path)
+        self._guard = Guard(Files(path))
+        self._connection = Connection(self._guard.files)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -36,12 +39,17 @@ class Departure:
         if not os.path.isfile(path):
             raise StorageError(f"There is no database at {path}. Check the path.")
         self = cls(path)
+        self._guard.files.require_writable()
         await self._connection.open()
         try:
             await self._connection.call(self._lock)
             yield self
         finally:
-            await self._connection.close()
+            try:
+                await self._connection.call(self._unlock)
+            finally:
+                await self._connection.close()
+                self._guard.close()
 
     async def moved(self) -> Move | None:
         """Where the runs went, if the file is sealed. If it is not, nobody may be using it."""
@@ -56,16 +64,25 @@ class Departure:
             schema.seal(db, moved_to)
             db.execute("INSERT INTO settings (name, value) VALUES ('move_id', ?)", [move_id])
             db.execute("COMMIT")
+            self._guard.end(db)
+            self._guard.require_in_place(db)
 
         await self._connection.call(seal)
 
     def _lock(self, db: sqlite3.Connection) -> None:
-        for pragma in ("synchronous = FULL", "fullfsync = ON", *wal.PRAGMAS):
-            db.execute(f"PRAGMA {pragma}")
+        with self._guard.opening(db):
+            # With nothing spilled to the log, a child that is forked meanwhile has nothing to undo there.
+            for pragma in ("synchronous = FULL", "fullfsync = ON", "cache_spill = OFF", *wal.PRAGMAS):
+                db.execute(f"PRAGMA {pragma}")
+            if schema.is_empty(db, self.path):
+                raise StorageError(f"{self.path} is empty: no runtime has used it yet. Check the path.")
+            schema.use_wal(db, self.path)
         formats.admit(db)
-        if schema.is_empty(db, self.path):
-            raise StorageError(f"{self.path} is empty: no runtime has used it yet. Check the path.")
-        db.execute("BEGIN IMMEDIATE")
+        self._guard.begin(db)
+
+    def _unlock(self, db: sqlite3.Connection) -> None:
+        self._guard.end(db)
+        self._guard.let_go()
 
     def _moved(self, db: sqlite3.Connection) -> Move | None:
         settings = dict(db.execute("SELECT name, value FROM settings"))

@@ -2,17 +2,25 @@
 
 import sqlite3
 
+from perdure_storage.sqlite import forks
+from perdure_storage.sqlite.connection import blame, connect
+from perdure_storage.sqlite.files import Files
+
 
 class Poll:
     """Asks on the event loop. That takes microseconds, far less than a hop to a thread."""
 
-    def __init__(self, path: str) -> None:
-        self._db = sqlite3.connect(path, timeout=0, isolation_level=None)
+    def __init__(self, files: Files) -> None:
+        try:
+            self._db = connect(files, patient=False)
+        except sqlite3.Error as error:
+            raise blame(error, files.path) from None
 
     def version(self) -> object:
         """Equal to an earlier one only if no other connection has committed since."""
         try:
-            return self._db.execute("PRAGMA data_version").fetchone()
+            with forks.postponed:
+                return self._db.execute("PRAGMA data_version").fetchall()
         except sqlite3.Error:
             return object()
 

@@ -1,8 +1,7 @@
-"""Who is alive: each owner holds a lock on a file of its own, which the system drops at its death.
+"""Who is alive: each owner holds locks that the system drops at its death.
 
-The lock is a record lock, because a forked child would inherit `flock` and keep a dead
-owner alive. A process loses its record lock when it closes any descriptor of the file, so
-the owners in this process are looked up in memory and their files are never opened again.
+One is on a file of its own, which also describes it. On Linux, the other is on a byte of the
+database itself, so that it stays alive even if that file is removed. Reading a file drops neither.
 """
 
 import contextlib
@@ -13,87 +12,117 @@ from pathlib import Path
 
 import msgspec
 
+from perdure_storage import descriptors
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Worker
-
-_here: dict[int, Worker] = {}
+from perdure_storage.sqlite import forks, locks
+from perdure_storage.sqlite.locks import Locks
 
 if sys.platform == "win32":
     import msvcrt
 
-    def _lock(descriptor: int, *, shared: bool) -> None:
+    def _lock(descriptor: int) -> None:
         os.lseek(descriptor, 2**20, os.SEEK_SET)  # Past the text, which a lock would make unreadable.
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    _require_unlocked = _lock
 
 else:
     import fcntl
 
-    def _lock(descriptor: int, *, shared: bool) -> None:
-        fcntl.lockf(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
 
-    os.register_at_fork(after_in_child=_here.clear)
+    def _require_unlocked(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # The kind that owners of format 1 hold.
+
+
+def _byte(owner: int) -> int:
+    return 2**62 + owner % 2**61
 
 
 class Presence:
-    """One owner's lock, and its view of the others'."""
+    """One owner's locks, and its view of the others'."""
 
     def __init__(self, database: str, worker: Worker) -> None:
         self._folder = Path(f"{database}-owners")
         self._database = database
         self._worker = worker
         self._descriptor: int | None = None
+        self._on_database: Locks | None = None
 
     def hold(self) -> None:
-        """Take the lock, if it is not held yet. It must be before the owner's name is in any row."""
-        if self._descriptor is not None and not os.fstat(self._descriptor).st_nlink:
-            os.close(self._descriptor)  # Someone has deleted the file, and others would take us for dead.
-            self._descriptor = None
-        if self._descriptor is None:
-            try:
-                self._take()
-            except OSError as error:
-                advice = "Check this user's rights and the disk's space."
-                raise StorageError(f"Cannot write beside {self._database}: {error}. {advice}") from None
+        """Take the locks, if they are not held yet. It must be before the owner's name is in any row."""
+        if self._on_database is None and (self._descriptor is None or self.lacks_file()):
+            self.renew()
 
-    def _take(self) -> None:
-        _here[self._worker.id] = self._worker
+    def lacks_file(self) -> bool:
+        """Whether someone has removed this owner's file."""
+        return self._descriptor is not None and not self._file(self._worker.id).exists()
+
+    def renew(self) -> None:
+        try:
+            with forks.postponed:
+                forks.keep_from_children(self)
+                self._make_file()
+                if locks.AVAILABLE and self._on_database is None:
+                    self._on_database = self._lock_database()
+        except OSError as error:
+            spent = descriptors.are_the_cause(error)
+            advice = descriptors.ADVICE if spent else "Check this user's rights and the disk's space."
+            raise StorageError(f"Cannot write beside {self._database}: {error}. {advice}") from None
+
+    def _lock_database(self) -> Locks:
+        held = Locks(self._database)
+        if not held.share(_byte(self._worker.id)):
+            held.close()
+            raise OSError("another program has locked all of it")
+        return held
+
+    def _make_file(self) -> None:
         # Whoever may write to the database may see who owns its runs.
         mode = os.stat(self._database).st_mode & 0o666
         with contextlib.suppress(FileExistsError):
             self._folder.mkdir(0o700)
             self._folder.chmod(mode | (mode & 0o444) >> 2)
+        self._remove(self._worker.id)
         file = self._file(self._worker.id)
         descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             file.chmod(mode)
-            _lock(descriptor, shared=False)
+            _lock(descriptor)
             os.lseek(descriptor, 0, os.SEEK_SET)
             os.write(descriptor, msgspec.json.encode(self._worker))
         except OSError:
             os.close(descriptor)
             raise
+        self._close_file()
         self._descriptor = descriptor
 
     def release(self, after: Callable[[], None] | None = None) -> None:
         if after:
             after()
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
-            self._remove(self._worker.id)
-        _here.pop(self._worker.id, None)
+        with forks.postponed:
+            if self._descriptor is not None:
+                self._close_file()
+                self._remove(self._worker.id)
+            if held := self._on_database:
+                self._on_database = None
+                held.close()
+
+    def abandon(self) -> None:
+        self._on_database = None
+        self._close_file()
 
     def alive(self, owner: int) -> bool:
-        if owner in _here:
+        if owner == self._worker.id and self._descriptor is not None:
             return True
         try:
-            descriptor = os.open(self._file(owner), os.O_RDONLY)
-            try:
-                _lock(descriptor, shared=True)
-            finally:
-                os.close(descriptor)
-        except FileNotFoundError:
-            return False
+            if self._holds_its_byte(owner):
+                return True
+            with contextlib.suppress(FileNotFoundError), self._file(owner).open("rb") as file:
+                _require_unlocked(file.fileno())
         except OSError:
             return True  # Locked; or we cannot tell, and then no second copy may start.
         self._remove(owner)
@@ -102,17 +131,37 @@ class Presence:
     def workers(self) -> list[Worker]:
         """The live owners. Clears away the files of dead ones."""
         found = []
-        for file in self._folder.glob("*"):
-            # A file with no text yet is not locked yet either, and must not be taken for a dead owner's.
-            with contextlib.suppress(OSError, ValueError):
-                owner = int(file.name, 16)
-                worker = _here.get(owner) or msgspec.json.decode(file.read_bytes(), type=Worker)
-                if self.alive(owner):
+        # A file with no text yet is not locked yet either, and must not be taken for a dead owner's.
+        for name in self._names():
+            with contextlib.suppress(OSError, ValueError), self._listing():
+                worker = msgspec.json.decode((self._folder / name).read_bytes(), type=Worker)
+                if self.alive(int(name, 16)):
                     found.append(worker)
         return found
 
+    def _names(self) -> list[str]:
+        with contextlib.suppress(OSError), self._listing():
+            return os.listdir(self._folder)
+        return []
+
+    def _listing(self) -> contextlib.AbstractContextManager[None]:
+        return descriptors.needed(f"list the workers of {self._database}")
+
+    def _holds_its_byte(self, owner: int) -> bool:
+        if self._on_database:
+            return self._on_database.held_by_another(_byte(owner))
+        if not locks.AVAILABLE:
+            return False
+        with Locks(self._database) as database:
+            return database.held_by_another(_byte(owner))
+
     def _file(self, owner: int) -> Path:
         return self._folder / f"{owner:016x}"
+
+    def _close_file(self) -> None:
+        if (descriptor := self._descriptor) is not None:
+            self._descriptor = None
+            os.close(descriptor)
 
     def _remove(self, owner: int) -> None:
         with contextlib.suppress(OSError):

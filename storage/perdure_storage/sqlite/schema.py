@@ -29,7 +29,6 @@ def prepare(db: sqlite3.Connection, name: str, *, create: bool) -> None:
         raise StorageError(
             f"The runs of {name} were copied to {moved[0]}, and go on there. Use that instead."
         )
-    _use_wal(db, name)
 
 
 def seal(db: sqlite3.Connection, moved_to: str) -> None:
@@ -66,7 +65,7 @@ def _require_whole_pages(db: sqlite3.Connection, name: str) -> None:
         raise StorageError(f"{name} is damaged or cut short; restore a backup.")
 
 
-def _use_wal(db: sqlite3.Connection, name: str) -> None:
+def use_wal(db: sqlite3.Connection, name: str) -> None:
     # Changing the journal mode ignores the busy timeout, so processes that start together must retry.
     for _ in range(500):
         try:

@@ -1,4 +1,4 @@
-"""One connection that writes, one that reads, one that polls, and a lock file that says we are alive."""
+"""One connection that writes, one that reads, one that polls, and locks that say we are alive."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,9 @@ from perdure_storage.sql.batch import Batcher, Job, run_all, run_jobs
 from perdure_storage.sql.session import Session, Work
 from perdure_storage.sql.store import SqlStore
 from perdure_storage.sqlite import formats, schema, upkeep, wal
-from perdure_storage.sqlite.connection import Connection
+from perdure_storage.sqlite.connection import Connection, unusable
+from perdure_storage.sqlite.files import Files
+from perdure_storage.sqlite.guard import Guard
 from perdure_storage.sqlite.poll import Poll
 from perdure_storage.sqlite.presence import Presence
 from perdure_storage.sqlite.tables import FORMAT
@@ -41,6 +43,7 @@ class SqliteStore(SqlStore):
         self._fsync = fsync
         self._create = create
         self._owner = int.from_bytes(os.urandom(8)) >> 1
+        self._guard: Guard | None = None
         self._presence: Presence | None = None
         self._connections: list[Connection] = []
         self._poll: Poll | None = None
@@ -61,31 +64,44 @@ class SqliteStore(SqlStore):
         self._batcher = Batcher(self._transact)
         try:
             if self.path != IN_MEMORY:
-                self._find_file(writing=bool(agents))
+                self._guard = Guard(Files.find(self.path, create=self._create))
+                if agents:
+                    self._guard.files.require_writable()
             self._writer = self._reader = await self._connect()
             await self._writer.call(self._prepare)
-            if self.path != IN_MEMORY:
+            if self._guard:
                 self._reader = await self._connect()
-                self._poll = Poll(self.path)
+                await self._reader.call(
+                    lambda db: db.execute("PRAGMA user_version").fetchall()
+                )  # Opens the log.
+                self._poll = Poll(self._guard.files)
+                self._poll.version()
                 self._presence = Presence(self.path, self._worker)
                 if agents:
-                    await self._writer.call(self._migrate)
                     self._presence.workers()
-                    self._presence.hold()
+                    await self._writer.call(self._prepare_to_write)
         except BaseException as error:
             await self.close()
             if isinstance(error, OSError):
-                raise StorageError(f"Cannot open {self.path}: {error}. Check this user's rights.") from None
+                raise unusable(error, self.path) from None
             raise
 
     async def close(self, linger: Callable[[], None] | None = None) -> None:
         try:
             await self._batcher.drain()
             if self._poll:
+                await self._mend()
                 self._poll.close()  # Not last: the last to close copies the log into the database.
-            while self._connections:
+            while len(self._connections) > 1:
+                await self._connections.pop().close()
+            if self._connections:
+                if guard := self._guard:
+                    with contextlib.suppress(StorageError):  # On its thread, so after whatever it is doing.
+                        await self._writer.call(lambda _: guard.let_go())
                 await self._connections.pop().close()
         finally:
+            if self._guard:
+                self._guard.close()
             if (presence := self._presence) and linger:
                 threading.Thread(target=presence.release, args=[linger], daemon=True).start()
             elif presence:
@@ -96,17 +112,27 @@ class SqliteStore(SqlStore):
         return [worker for worker in found if worker.agents]
 
     async def changed(self) -> None:
-        await asyncio.sleep(POLL_SECONDS)
-        while (version := self._poll and self._poll.version()) == self._seen:
+        while True:
             await asyncio.sleep(POLL_SECONDS)
-        self._seen = version
+            await self._mend()
+            if (version := self._poll and self._poll.version()) != self._seen:
+                self._seen = version
+                return
 
     async def reclaim(self) -> None:
-        await self._writer.call(self._migrate)
-        while await self._writer.call(lambda db: upkeep.shrink(db, self.path)):
+        def shrink(db: sqlite3.Connection) -> bool:
+            self._prepare_to_write(db)
+            with self._writing(db):
+                more = upkeep.shrink(db)
+                db.execute("COMMIT")
+            return more
+
+        while await self._writer.call(shrink):
             pass
+        if not (guard := self._guard):
+            return
         for _ in range(CLEARING_ATTEMPTS):
-            if self.path == IN_MEMORY or await self._writer.call(lambda db: upkeep.clear_log(db, self.path)):
+            if await self._writer.call(lambda db: upkeep.clear_log(db, guard)):
                 return
             await asyncio.sleep(POLL_SECONDS)
         raise StorageError(
@@ -120,80 +146,86 @@ class SqliteStore(SqlStore):
     async def backup(self, path: str, parking: Parking) -> Backup:
         return await self._aside(lambda db: upkeep.back_up(db, path, parking))
 
+    async def _mend(self) -> None:
+        """Undo what can be undone of a cleaner's work, without waiting for the next commit."""
+        guard, presence = self._guard, self._presence
+        if guard and guard.needs_rescue():
+            with contextlib.suppress(StorageError):  # Every read and write from now on raises it.
+                await self._writer.call(guard.require_in_place)
+        elif guard and presence and presence.lacks_file() and not guard.files.displaced():
+            with contextlib.suppress(StorageError):
+                await self._writer.call(lambda _: presence.renew())
+
     async def _aside(self, read: Callable[[sqlite3.Connection], T]) -> T:
         """Run a long read on a connection of its own, where it holds up no run."""
-        if self.path == IN_MEMORY:
+        if not (guard := self._guard):
             return await self._reader.call(read)
+        guard.require_in_place()  # The connection finds the files by their names.
         connection = await self._connect()
         try:
-            return await connection.call(read)
+            return await connection.call(lambda db: guard.read_long(lambda: read(db)))
         finally:
             if connection in self._connections:
                 self._connections.remove(connection)
                 await connection.close()
 
-    def _find_file(self, *, writing: bool) -> None:
-        folder = os.path.dirname(self.path)
-        if os.path.isdir(self.path):
-            raise StorageError(f"{self.path} is a folder. Name a file, such as runs.db inside it.")
-        if not os.path.isdir(folder):
-            raise StorageError(
-                f"Cannot open {self.path}: the folder {folder} does not exist. Create it first."
-            )
-        if not os.path.exists(self.path):
-            if not self._create:
-                raise StorageError(f"There is no database at {self.path}. Check the path.")
-            with contextlib.suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-        elif os.path.getsize(self.path) == 1:  # SQLite would take it for empty, and overwrite it.
-            raise StorageError(f"{self.path} is not a Perdure database; check the path.")
-        if writing and not os.access(self.path, os.W_OK):
-            raise StorageError(f"{self.path} is read-only. Give this user the right to write to it.")
-
     async def _connect(self) -> Connection:
-        connection = Connection(self.path)
+        connection = Connection(self._guard.files if self._guard else None)
         await connection.open()
         self._connections.append(connection)
         return connection
 
     def _prepare(self, db: sqlite3.Connection) -> None:
         durability = ("synchronous = FULL", "fullfsync = ON") if self._fsync else ("synchronous = NORMAL",)
-        for pragma in (*durability, *wal.PRAGMAS, "secure_delete = ON", "temp_store = MEMORY"):
-            db.execute(f"PRAGMA {pragma}")
-        schema.prepare(db, self.path, create=self._create)
+        with self._guard.opening(db) if self._guard else contextlib.nullcontext():
+            for pragma in (*durability, *wal.PRAGMAS, "secure_delete = ON", "temp_store = MEMORY"):
+                db.execute(f"PRAGMA {pragma}")
+            schema.prepare(db, self.path, create=self._create)
+            if self._guard and self._guard.files.writable:
+                schema.use_wal(db, self.path)
         formats.admit(db)
         [(stated,)] = db.execute("PRAGMA user_version")
         self._unmigrated = self._reads_older_format = stated < FORMAT
 
-    def _migrate(self, db: sqlite3.Connection) -> None:
-        async def migrate(_: Session) -> None:
-            formats.migrate(db, self.path, self._presence.workers if self._presence else list)
-
+    def _prepare_to_write(self, db: sqlite3.Connection) -> None:
+        if not (self._guard and self._presence):
+            return
+        self._guard.files.require_writable()
         if self._unmigrated:
-            self._writer.transact(db, "BEGIN IMMEDIATE", migrate)
+            with self._guard.writing(db):
+                formats.migrate(db, self.path, self._presence.workers)
+                db.execute("COMMIT")
             self._unmigrated = False
+        self._presence.hold()
+        wal.trim(db, self._guard)
+
+    def _writing(self, db: sqlite3.Connection) -> contextlib.AbstractContextManager[object]:
+        """Begins a transaction, and rolls it back if the block fails."""
+        if self._guard:
+            return self._guard.writing(db)
+        db.execute("BEGIN IMMEDIATE")
+        return db
 
     async def _transact(self, jobs: list[Job]) -> list[Any]:
         def transact(db: sqlite3.Connection) -> list[Any]:
-            if self._presence:
-                self._migrate(db)
-                self._presence.hold()
-                wal.trim(db, self.path)
-            try:
-                return self._writer.transact(db, "BEGIN IMMEDIATE", lambda s: run_all(s, self._owner, jobs))
-            except StorageError:
-                raise
-            except Exception as refusal:
-                if len(jobs) == 1:
-                    return [refusal]
-            return self._writer.transact(db, "BEGIN IMMEDIATE", lambda s: run_jobs(s, self._owner, jobs))
+            self._prepare_to_write(db)
+            with self._writing(db):
+                try:
+                    return self._writer.transact(db, lambda s: run_all(s, self._owner, jobs))
+                except StorageError:
+                    raise
+                except Exception as refusal:
+                    if len(jobs) == 1:
+                        return [refusal]
+            with self._writing(db):
+                return self._writer.transact(db, lambda s: run_jobs(s, self._owner, jobs))
 
         return await self._writer.call(transact)
 
     async def _read(self, work: Work[T]) -> T:
         def read(db: sqlite3.Connection) -> T:
             if not self._reads_older_format:
-                return self._reader.transact(db, "BEGIN", work)
+                return self._reader.transact(db, work)
             older = True
 
             async def presented(session: Session) -> T:
@@ -201,10 +233,12 @@ class SqliteStore(SqlStore):
                 older = formats.present(db)
                 return await work(session)
 
-            result = self._reader.transact(db, "BEGIN", presented)
+            result = self._reader.transact(db, presented)
             self._reads_older_format = older  # Not sooner: a rollback would bring the views back.
             return result
 
+        if guard := self._guard:
+            return await self._reader.call(lambda db: guard.read(lambda: read(db)))
         return await self._reader.call(read)
 
     async def _owners(self) -> list[int]:

@@ -5,36 +5,40 @@ import os
 import sqlite3
 import tempfile
 
+from perdure_storage import descriptors
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Backup, Parking
 from perdure_storage.sql.tables import TABLES
 from perdure_storage.sqlite import formats, schema, wal
+from perdure_storage.sqlite.guard import Guard
 
 PAGES_AT_ONCE = 500
 _WAL_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 
 
-def shrink(db: sqlite3.Connection, path: str) -> bool:
-    """Cut some free pages from the file, and say whether there may be more."""
-    wal.trim(db, path)
+def shrink(db: sqlite3.Connection) -> bool:
+    """Within a transaction, cut some free pages from the file, and say whether there may be more."""
     before = _pragma(db, "freelist_count")
-    if before:  # Through `execute`, it would free one page.
-        db.executescript(f"PRAGMA incremental_vacuum({PAGES_AT_ONCE})")
+    for _ in range(min(before, PAGES_AT_ONCE)):  # Through `execute`, it frees one page whatever it is asked.
+        db.execute("PRAGMA incremental_vacuum(1)").close()
     return 0 < _pragma(db, "freelist_count") < before
 
 
-def clear_log(db: sqlite3.Connection, path: str) -> bool:
+def clear_log(db: sqlite3.Connection, guard: Guard) -> bool:
     """Leave no old page in the write-ahead log. False if a reader or another writer was in the way.
 
     A truncating checkpoint cannot be guarded as `wal` requires. But the first commit after a
     whole checkpoint starts the log again, with a new salt, and cuts it to the size limit.
     """
+    path = guard.files.path
     old_salt, _ = _salts(db, path)
-    if not wal.checkpoint(db, path):
+    if not wal.checkpoint(db, guard):
         return False
     db.execute("PRAGMA journal_size_limit = 0")
     try:
-        db.execute(f"PRAGMA user_version = {formats.format_of(db)}")
+        with guard.writing(db):
+            db.execute(f"PRAGMA user_version = {formats.format_of(db)}")
+            db.execute("COMMIT")
     finally:
         db.execute(f"PRAGMA journal_size_limit = {wal.LIMIT_BYTES}")
     salt, last_salt = _salts(db, path)
@@ -75,7 +79,9 @@ def back_up(db: sqlite3.Connection, path: str, parking: Parking) -> Backup:
         ) from None
     except (OSError, sqlite3.Error) as error:
         why = getattr(error, "strerror", error)
-        raise StorageError(f"Cannot back up to {path}: {why}. Check its folder and its disk.") from None
+        spent = descriptors.are_the_cause(error) if isinstance(error, OSError) else descriptors.are_spent()
+        advice = descriptors.ADVICE if spent else "Check its folder and its disk."
+        raise StorageError(f"Cannot back up to {path}: {why}. {advice}") from None
     return Backup(path, runs, parked)
 
 
@@ -83,7 +89,6 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking) -> tuple[int, int
     """The rows arrive and the runs are parked in one transaction, so no kill can come between."""
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as empty:
         schema.prepare(empty, path, create=True)
-        empty.execute("PRAGMA journal_mode = DELETE")
     formats.admit(db)
     db.execute("ATTACH ? AS backup", [path])
     try:

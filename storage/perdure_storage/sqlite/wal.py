@@ -9,24 +9,26 @@ import contextlib
 import os
 import sqlite3
 
+from perdure_storage.errors import StorageError
+from perdure_storage.sqlite.connection import connect
+from perdure_storage.sqlite.guard import Guard
+
 LIMIT_BYTES = 4 * 2**20
 PRAGMAS = ("wal_autocheckpoint = 0", f"journal_size_limit = {LIMIT_BYTES}")
 
 
-def trim(db: sqlite3.Connection, path: str) -> None:
+def trim(db: sqlite3.Connection, guard: Guard) -> None:
     """Checkpoint if the log has outgrown its limit. What fails now is tried after the next commit."""
-    with contextlib.suppress(OSError, sqlite3.Error):
-        if os.stat(f"{path}-wal").st_size > LIMIT_BYTES:
-            checkpoint(db, path)
+    with contextlib.suppress(OSError, sqlite3.Error, StorageError):
+        if os.stat(guard.files.log).st_size > LIMIT_BYTES:
+            checkpoint(db, guard)
 
 
-def checkpoint(db: sqlite3.Connection, path: str) -> bool:
+def checkpoint(db: sqlite3.Connection, guard: Guard) -> bool:
     """Copy the log into the database, and say whether all of it went. The next commit restarts it."""
-    db.execute("BEGIN IMMEDIATE")
-    try:
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as second:
+    with guard.writing(db):
+        guard.require_in_place()  # The second connection finds the files by their names.
+        with contextlib.closing(connect(guard.files)) as second:
             second.execute("PRAGMA checkpoint_fullfsync = ON")
             busy, frames, copied = second.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-    finally:
-        db.execute("ROLLBACK")
     return bool(not busy and frames == copied)
