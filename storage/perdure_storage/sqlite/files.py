@@ -20,6 +20,8 @@ class Files:
         self.writable = _may_write(path) and (_may_write(self.folder) or _may_write(self.index))
         self.unlocked = not self.writable and not (os.path.exists(self.log) and os.path.exists(self.index))
         """Nobody has it open, and we may not make the index, so SQLite must read it with no locks."""
+        self.log_bytes = 0
+        """The log's size when `displaced` last looked, which it does after each commit."""
         self._first_state = self._state()
         self._folder_identity = identity(self.folder)
         self._known: dict[str, Identity | None] = {path: identity(path)}
@@ -83,8 +85,14 @@ class Files:
     def displaced(self) -> str | None:
         """One of the files that is no longer under its name, if there is one."""
         for path, known in self._known.items():
-            if known is None or identity(path) != known:
+            try:
+                status = os.stat(path)
+            except OSError:
                 return path
+            if (status.st_dev, status.st_ino) != known:
+                return path
+            if path is self.log:
+                self.log_bytes = status.st_size
         return None
 
     def folder_displaced(self) -> bool:

@@ -6,7 +6,6 @@ which keeps every commit out, and a second connection checkpoints meanwhile.
 """
 
 import contextlib
-import os
 import sqlite3
 
 from perdure_storage.errors import StorageError
@@ -19,8 +18,8 @@ PRAGMAS = ("wal_autocheckpoint = 0", f"journal_size_limit = {LIMIT_BYTES}")
 
 def trim(db: sqlite3.Connection, guard: Guard) -> None:
     """Checkpoint if the log has outgrown its limit. What fails now is tried after the next commit."""
-    with contextlib.suppress(OSError, sqlite3.Error, StorageError):
-        if os.stat(guard.files.log).st_size > LIMIT_BYTES:
+    if guard.files.log_bytes > LIMIT_BYTES:
+        with contextlib.suppress(OSError, sqlite3.Error, StorageError):
             checkpoint(db, guard)
 
 
