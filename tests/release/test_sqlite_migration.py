@@ -33,10 +33,11 @@ def schema(path):
 
 
 def rows(path):
-    """What format 1 stored, but for who owns each run, which a migration resets."""
+    """What format 1 stored, but for what a migration clears: runs' owners, and deleted inputs' hashes."""
     with contextlib.closing(sqlite3.connect(f"{SAMPLE.as_uri()}?immutable=1", uri=True)) as db:
         columns = {t: [c[1] for c in db.execute(f"PRAGMA table_info({t})")] for t in TABLES}
     columns["runs"] = [name for name in columns["runs"] if name not in ("owner", "wake_at", "deaths")]
+    columns["tombstones"].remove("fingerprint")
     return {t: sql(path, f"SELECT {', '.join(names)} FROM {t}") for t, names in columns.items() if names}
 
 
