@@ -48,7 +48,7 @@ class NotApplied(Exception):
 
 
 class NeverApplied(NotApplied):
-    """From an idempotent call that knows that no attempt, even an earlier one, has been or will be applied."""
+    """An idempotent call's word that no attempt, even an earlier one, has been or will be applied."""
 
 
 class ToolFailed(PerdureError):
