@@ -220,7 +220,7 @@ class Run(Generic[Result]):
         return await checkpoints.checkpoints(self._engine.store, self.id)
 
     async def state_at(self, checkpoint_id: int) -> Any:
-        return await checkpoints.state_at(self._engine.store, self._engine.roster, self.id, checkpoint_id)
+        return await checkpoints.state_at(self._engine.store, self._engine.registry, self.id, checkpoint_id)
 
     async def diff(self, before: int, after: int) -> list[Change]:
         """What differs between two checkpoints, in the state, goal, plan and scratchpad."""

@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
-from perdure.agents.roster import Roster
+from perdure.agents.registry import Registry
 from perdure.client import listing, requests, starting, watching
 from perdure.engine.engine import Engine
 from perdure.engine.feed import Feed, Listener
@@ -62,7 +62,7 @@ class Runtime:
             raise TypeError(f'database is a path, ":memory:" or a postgresql:// URL, not {database!r}.')
         require_count(max_active, "max_active")
         self._database, self._fsync, self._create = database, durability == "full", create
-        self._roster = Roster(agents)
+        self._registry = Registry(agents)
         self._deps, self._max_active, self._clock = deps, max_active, clock or SystemClock()
         self._grace_seconds = seconds(shutdown_grace, "shutdown_grace")
         self._feed = Feed(log_payloads)
@@ -71,7 +71,7 @@ class Runtime:
     async def __aenter__(self) -> Self:
         if self._running and not self._running.inherited:
             raise RuntimeError("This runtime is open already. Share it, or make another.")
-        services = Services(self._store(create=self._create), self._clock, self._roster, self._deps)
+        services = Services(self._store(create=self._create), self._clock, self._registry, self._deps)
         engine = Engine(services, self._feed, self._max_active)
         await engine.open()
         self._running = engine
@@ -152,11 +152,11 @@ class Runtime:
         database that does not exist raises `StorageError`.
         """
         if self._running:
-            return await check.check(self._running.store, self._roster)
+            return await check.check(self._running.store, self._registry)
         store = self._store(create=self._database == ":memory:")
         await store.open()
         try:
-            return await check.check(store, self._roster)
+            return await check.check(store, self._registry)
         finally:
             await store.close()
 

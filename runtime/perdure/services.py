@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.agents.roster import Roster
+from perdure.agents.registry import Registry
 from perdure_actors import Clock, for_durations
 from perdure_storage.store import Store
 
@@ -14,7 +14,7 @@ class Services:
 
     store: Store
     clock: Clock
-    roster: Roster
+    registry: Registry
     deps: Any
 
     @property

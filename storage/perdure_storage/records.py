@@ -91,7 +91,7 @@ class LogRow(NamedTuple):
     body: bytes
 
 
-class Letter(NamedTuple):
+class InboxRow(NamedTuple):
     """A message in a run's inbox. Positions count from 1."""
 
     position: int
@@ -137,16 +137,16 @@ class RunRow(Struct, frozen=True):
 
 
 class Stored(Struct):
-    """A run as of one instant: its head, if it has one, the events after that, and its unread letters."""
+    """A run as of one instant: its head, if it has one, the events after that, and its unread commands."""
 
     row: RunRow
     head: bytes | None
     events: list[EventRow]
-    letters: list[Letter]
+    unread: list[InboxRow]
     ancestors: list[Account]
 
 
-class Standing(Struct, frozen=True, gc=False):
+class StatusRow(Struct, frozen=True, gc=False):
     """The part of a run's row that seldom changes."""
 
     status: str
@@ -159,10 +159,10 @@ class Standing(Struct, frozen=True, gc=False):
 
 
 class Cancellation(NamedTuple):
-    """Urgent letters, delivered at once to a part of a family, however deep it is."""
+    """Urgent commands, delivered at once to a part of a family, however deep it is."""
 
     run_ids: Sequence[str]
-    letter: bytes | None
+    body: bytes | None
     """For those runs themselves."""
     below: bytes
     """For each of their attached descendants that has not ended."""
@@ -171,15 +171,15 @@ class Cancellation(NamedTuple):
 class Extras(Struct, gc=False):
     """All that a commit may do beyond appending events."""
 
-    standing: Standing | None = None
+    status_row: StatusRow | None = None
     release: bool = False
-    """Give up ownership, until `wake_at` if there is one, or until there is an unread letter.
+    """Give up ownership, until `wake_at` if there is one, or until there is an unread command.
 
     A `wake_at` that is not after the commit's own time means at once, whatever the next worker's clock says.
     """
     wake_at: float | None = None
     read: int | None = None
-    """How many letters have now been read."""
+    """How many commands have now been read."""
     budgeted: bool = False
     """Refuse if the run's or an ancestor's budget forbids the charge."""
     ancestors: Sequence[str] = ()
@@ -189,12 +189,12 @@ class Extras(Struct, gc=False):
     artifacts: dict[str, bytes] = {}
     requests: list[tuple[str, bytes]] = []
     decisions: list[tuple[str, bytes]] = []
-    letters: list[tuple[str, bytes]] = []
+    sent: list[tuple[str, bytes]] = []
     """For other runs, by id. One for a run that does not exist is dropped."""
     lent: list[tuple[str, str]] = []
-    """The large values that those letters refer to, as run id and SHA-256, which the reader now keeps too."""
+    """The large values that those commands refer to, as run id and SHA-256. The reader keeps them too."""
     bounces: dict[str, bytes] = {}
-    """What this run is sent in return if the addressee of a letter, by id, does not exist."""
+    """What this run is sent in return if the addressee of a command, by id, does not exist."""
     broadcasts: list[bytes] = []
     """For every descendant that has not ended."""
     cancellations: list[Cancellation] = []
@@ -203,7 +203,7 @@ class Extras(Struct, gc=False):
 
 
 class Guard(NamedTuple):
-    """Refuses a commit if the run has been posted an `urgent` letter, or `any`, past these positions."""
+    """Refuses a commit if the run has been posted an `urgent` command, or `any`, past these positions."""
 
     urgent: int = 2**62
     any: int = 2**62
@@ -241,7 +241,7 @@ class NewRun(Struct):
 
 
 class Post(Struct):
-    """A letter on its way to an inbox. It is `urgent` if it could forbid what the run does next."""
+    """A command on its way to an inbox. It is `urgent` if it could forbid what the run does next."""
 
     run_id: str
     at: float
@@ -250,14 +250,14 @@ class Post(Struct):
     blobs: dict[str, bytes | None] = {}
     urgent: bool = True
     below: bytes | None = None
-    """An urgent letter for each attached descendant that has not ended, whatever becomes of this one."""
+    """An urgent command for each attached descendant that has not ended, whatever becomes of this one."""
 
 
 class Receipt(Struct):
     """What became of a post."""
 
     seq: int
-    """The run's `seq` when the letter, or the earlier one with its message id, was stored."""
+    """The run's `seq` when the command, or the earlier one with its message id, was stored."""
     position: int | None = None
     """None if nothing was stored."""
     claimed: Stored | None = None
@@ -357,10 +357,10 @@ class Discard(Struct):
 
 
 class Parking(NamedTuple):
-    """The letter that each unfinished run of a backup gets, and what its row says until that is read."""
+    """The command that each unfinished run of a backup gets, and what its row says until that is read."""
 
     at: float
-    letter: bytes
+    body: bytes
     status: str
     reason: str
     message: str

@@ -55,10 +55,10 @@ class Store(Protocol):
         """Store a change whole, or raise `Stale` (`Exists` for a child, `Forgotten` for a memory)."""
 
     async def post(self, post: Post, check: Callable[[Stored], bool]) -> Receipt | None:
-        """Store a letter if `check` returns True, and claim the run if it has no owner.
+        """Store a command if `check` returns True, and claim the run if it has no owner.
 
         `check` sees the run with nothing able to change it, and may raise. It is not asked
-        about a repeated message id, and is shown an owned run's unread letters only if the post is
+        about a repeated message id, and is shown an owned run's unread commands only if the post is
         urgent. Returns None if there is no such run.
         """
 
@@ -76,8 +76,8 @@ class Store(Protocol):
     async def suspects_due(self, wants: Sequence[Want], max_deaths: int) -> float | None:
         """When the next unowned run with more than `max_deaths` wakes."""
 
-    async def owned(self, *, with_letters: bool) -> list[tuple[str, str]]:
-        """The id and agent of this owner's runs, or of those with unread letters."""
+    async def owned(self, *, with_unread: bool) -> list[tuple[str, str]]:
+        """The id and agent of this owner's runs, or of those with unread commands."""
 
     async def reap(self) -> int:
         """Free the runs of dead owners, counting a death for each. Returns how many."""

@@ -1,6 +1,6 @@
 import pytest
 
-from perdure.core import pace
+from perdure.core import timing
 from support.world import World
 
 
@@ -22,4 +22,4 @@ def world(tmp_path):
 
 @pytest.fixture(autouse=True)
 def quick_to_see_divergence(monkeypatch):
-    monkeypatch.setattr(pace, "DIVERGENCE_SECONDS", 0.05)
+    monkeypatch.setattr(timing, "DIVERGENCE_SECONDS", 0.05)

@@ -12,7 +12,7 @@ from perdure_storage.postgres import arrival
 from perdure_storage.records import Allowance, Filter, LogRow, MemoryRow, Usage
 from perdure_storage.transfer import copy
 from support.postgres import fresh_database
-from support.stores import WANT, change, new_run, opened, process, send, standing
+from support.stores import WANT, change, new_run, opened, process, send, status_row
 
 KILLED = """
 from perdure_storage.postgres.arrival import Arrival
@@ -29,7 +29,9 @@ await copy(argv[0], argv[1])
 async def source(tmp_path):
     async with opened(tmp_path / "runs.db") as store:
         key = await store.create(
-            new_run("root", tags={"team": "nul\0"}, standing=standing(budget=Allowance(steps=9)), events=450)
+            new_run(
+                "root", tags={"team": "nul\0"}, status_row=status_row(budget=Allowance(steps=9)), events=450
+            )
         )
         await send(store, "root", message_id="m")
         child = new_run("child", parent="root", requests=[("q", b"?")], release=True, wake_at=7.25)

@@ -3,13 +3,13 @@
 import pytest
 
 from perdure import Agent, Done, Fail, tool
-from perdure.core import pace
+from perdure.core import timing
 from support.runs import Box, agent_of, idle, result_of, running, runtime_of, seen
 
 
 @pytest.fixture
 def bank(monkeypatch):
-    monkeypatch.setattr(pace, "DIVERGENCE_SECONDS", 0.05)
+    monkeypatch.setattr(timing, "DIVERGENCE_SECONDS", 0.05)
     paid = []
 
     @tool

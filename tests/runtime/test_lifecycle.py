@@ -262,7 +262,7 @@ async def test_a_result_is_kept_when_a_letter_from_elsewhere_races_the_runs_rele
         await run.cancel()
         await (await client.get(run.id)).send("poke")
         latches[number].open()
-        runtime._engine.wakeup.look(letters=True)
+        runtime._engine.wakeup.wake(inbox=True)
         await run.wait_idle(20)
         return (await run.effects())[0].status
 

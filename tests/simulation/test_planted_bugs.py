@@ -9,7 +9,7 @@ from perdure.core import calls, fold, waits
 from perdure.core import events as e
 from perdure.engine import inbox
 from perdure.engine.wakeup import Wakeup
-from perdure.runner.record import Tenancy
+from perdure.runner.record import RunRecord
 from perdure.stored import inheritance
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Receipt
@@ -61,11 +61,11 @@ def a_failed_commit_is_taken_for_a_success(patch):
         except Exception:
             return await real(self, commit)
         if commit.extras:
-            self.read, self.letters = commit.extras.read or self.read, []
+            self.read, self.unread = commit.extras.read or self.read, []
         return True
 
-    real = Tenancy.commit
-    patch(Tenancy, "commit", commit)
+    real = RunRecord.commit
+    patch(RunRecord, "commit", commit)
 
 
 @bug("whose owner is alive")
@@ -109,8 +109,8 @@ def timers_are_a_second_short(patch):
 
 @bug("never settles", failed_commits=0.1, deaths=0, kills=0, shutdowns=0)
 def a_run_that_was_claimed_in_a_failed_commit_is_forgotten(patch):
-    real = Wakeup.look
-    patch(Wakeup, "look", lambda self, *, letters=False, strays=False: real(self, letters=letters))
+    real = Wakeup.wake
+    patch(Wakeup, "wake", lambda self, *, inbox=False, strays=False: real(self, inbox=inbox))
 
 
 @pytest.mark.logs_errors

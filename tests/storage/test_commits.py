@@ -7,7 +7,7 @@ import pytest
 
 from perdure_storage.errors import Exists, Stale, StorageError
 from perdure_storage.records import Allowance, EventRow, LogRow, Usage
-from support.stores import change, new_run, opened, row, send, standing
+from support.stores import change, new_run, opened, row, send, status_row
 
 ODD = "nul \0, escape \uffff \uffff!, quotes '\" ? $1 %s; -- \N{SNOWMAN}"
 
@@ -27,7 +27,7 @@ async def test_a_run_comes_back_as_it_was_committed(store, other):
     assert stored.row.usage == Usage(1, 2, 2**40, 0.25, 1)
     assert [event.seq for event in stored.events] == [1, 2, 3]
     assert stored.events[2] == EventRow(3, 3.0, "step.completed", b'{"n":3}')
-    assert (stored.head, stored.letters, stored.ancestors) == (None, [], [])
+    assert (stored.head, stored.unread, stored.ancestors) == (None, [], [])
     assert await other.load("b") is None
 
 
@@ -58,7 +58,7 @@ async def test_of_two_stores_that_create_the_same_runs_one_wins_each(store, othe
         assert {type(first), type(second)} == {int, Exists}
 
 
-@pytest.mark.parametrize("extras", [{}, {"standing": standing("paused")}], ids=["plain", "extras"])
+@pytest.mark.parametrize("extras", [{}, {"status_row": status_row("paused")}], ids=["plain", "extras"])
 async def test_a_commit_is_fenced_by_owner_and_by_seq(store, other, extras):
     key = await store.create(new_run("a"))
     before = await store.load("a")
@@ -105,9 +105,9 @@ async def test_one_stale_commit_in_a_group_fails_alone(store):
         {"kind": "\ud800"},
         {"charge": Usage(tokens=2**63)},
         {"logs": [LogRow("notes", 0, b"x")] * 2},
-        {"letters": [("\ud800", b"x")]},
+        {"sent": [("\ud800", b"x")]},
         {"children": [new_run("good")]},
-        {"standing": standing(message="\ud800")},
+        {"status_row": status_row(message="\ud800")},
     ],
     ids=["surrogate", "overflow", "duplicate", "addressee", "child", "message"],
 )
@@ -127,7 +127,7 @@ async def test_a_commit_that_cannot_be_stored_spoils_no_other(store, bad):
 
 
 async def test_text_stays_text(store):
-    key = await store.create(new_run(ODD, agent=ODD, tags={ODD: ODD}, standing=standing(message=ODD)))
+    key = await store.create(new_run(ODD, agent=ODD, tags={ODD: ODD}, status_row=status_row(message=ODD)))
     await store.commit(change(key, 1, kind=ODD, logs=[LogRow(ODD, 0, b"\0\xff")]))
 
     found = await row(store, ODD)
@@ -177,7 +177,7 @@ async def test_children_are_created_with_the_commit_or_not_at_all(store):
 
 
 async def test_a_charge_reaches_every_ancestor(store):
-    await store.create(new_run("root", standing=standing(budget=Allowance(tokens=100))))
+    await store.create(new_run("root", status_row=status_row(budget=Allowance(tokens=100))))
     await store.create(new_run("child", parent="root"))
     key = await store.create(new_run("leaf", parent="child"))
     charge = Usage(tokens=7, cost_usd=0.1)
@@ -190,7 +190,7 @@ async def test_a_charge_reaches_every_ancestor(store):
 
 
 async def test_a_budget_refuses_only_a_budgeted_commit(store):
-    key = await store.create(new_run("a", standing=standing(budget=Allowance(steps=1))))
+    key = await store.create(new_run("a", status_row=status_row(budget=Allowance(steps=1))))
     await store.commit(change(key, 1, charge=Usage(steps=1), budgeted=True))
     with pytest.raises(Stale, match="budget"):
         await store.commit(change(key, 2, charge=Usage(steps=1), budgeted=True))
@@ -201,7 +201,7 @@ async def test_a_budget_refuses_only_a_budgeted_commit(store):
 
 async def test_children_of_two_owners_cannot_overspend_their_roots(store, other):
     for root in "xy":
-        await store.create(new_run(root, standing=standing(budget=Allowance(tool_calls=25))))
+        await store.create(new_run(root, status_row=status_row(budget=Allowance(tool_calls=25))))
 
     async def spend(owner, name, root):
         key = await owner.create(new_run(name, parent=root))

@@ -10,7 +10,7 @@ import pytest
 
 from perdure_storage.errors import Stale
 from perdure_storage.records import Want
-from support.stores import AGENT, WANT, change, eventually, new_run, opened, process, row, send, standing
+from support.stores import AGENT, WANT, change, eventually, new_run, opened, process, row, send, status_row
 
 OWNER = """
 async with opened(argv[0]) as store:
@@ -25,7 +25,7 @@ async with opened(argv[0]) as store:
 
 
 def waiting(run_id, wake_at, agent=AGENT, **fields):
-    return new_run(run_id, agent=agent, release=True, wake_at=wake_at, standing=standing(**fields))
+    return new_run(run_id, agent=agent, release=True, wake_at=wake_at, status_row=status_row(**fields))
 
 
 def ids(claimed):
@@ -45,7 +45,7 @@ async def test_a_claim_takes_the_longest_due_of_the_runs_it_can_execute(store, o
     assert ids(await other.claim(WANT, 10.0, 9, 2)) == ["third"]
     assert await other.claim(WANT, 10.0, 9, 2) == []
     assert await other.due([WANT], 2) == {AGENT: 11.0}
-    assert sorted(await other.owned(with_letters=False)) == [(i, AGENT) for i in ("first", "second", "third")]
+    assert sorted(await other.owned(with_unread=False)) == [(i, AGENT) for i in ("first", "second", "third")]
 
 
 async def test_stores_that_claim_at_once_share_the_runs(store, other):
@@ -77,7 +77,7 @@ async def test_suspects_are_claimed_one_at_a_time_least_suspected_first(store, o
 async def test_wake_makes_due_only_what_it_names(store):
     parked = {"status": "needs_attention", "reason": "version"}
     runs = [waiting("match", None, **parked), waiting("newer", None, version=2, **parked)]
-    runs += [waiting("foreign", None, "other", **parked), new_run("owned", standing=standing(**parked))]
+    runs += [waiting("foreign", None, "other", **parked), new_run("owned", status_row=status_row(**parked))]
     for run in [*runs, waiting("other reason", None, status="needs_attention", reason="budget")]:
         await store.create(run)
 

@@ -6,13 +6,13 @@ import pytest
 
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Filter, LogRow, MemoryRow, RequestRow
-from support.stores import change, new_run, opened, standing
+from support.stores import change, new_run, opened, status_row
 
 
 async def test_runs_are_listed_newest_first_by_any_filter(store):
     await store.create(new_run("a", tags={"team": "north", "tier": "1"}))
-    await store.create(new_run("b", tags={"team": "north"}, standing=standing("paused"), parent="a"))
-    last = await store.create(new_run("c", agent="other", standing=standing("completed", version=2)))
+    await store.create(new_run("b", tags={"team": "north"}, status_row=status_row("paused"), parent="a"))
+    last = await store.create(new_run("c", agent="other", status_row=status_row("completed", version=2)))
     await store.create(new_run("d", origin="a", tags={"team": "south", "tier": "1"}))
 
     for where, expected in [

@@ -48,7 +48,7 @@ def hops(monkeypatch):
 
 async def test_each_verb_is_one_hop_to_the_thread(store, hops):
     key = await store.create(new_run("a", tags={"team": "north"}))
-    await store.commit(change(key, 1, head=b"head", children=[new_run("b")], letters=[("b", b"x")]))
+    await store.commit(change(key, 1, head=b"head", children=[new_run("b")], sent=[("b", b"x")]))
     await send(store, "a")
     await store.load("a")
     assert len(hops) == 4

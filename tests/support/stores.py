@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 
 from perdure_storage.connect import store_for
-from perdure_storage.records import Commit, EventRow, Extras, Guard, NewRun, Post, Standing, Usage, Want
+from perdure_storage.records import Commit, EventRow, Extras, Guard, NewRun, Post, StatusRow, Usage, Want
 
 AGENT = "refund"
 WANT = Want(AGENT, 1)
 FREE = Usage()
 
 
-def standing(status="running", *, reason=None, message=None, version=1, deaths=0, budget=None):
-    return Standing(status, reason, message, version, deaths, status == "completed", budget)
+def status_row(status="running", *, reason=None, message=None, version=1, deaths=0, budget=None):
+    return StatusRow(status, reason, message, version, deaths, status == "completed", budget)
 
 
 def change(
@@ -31,7 +31,7 @@ def new_run(
     run_id, *, agent=AGENT, tags=None, parent=None, attached=False, origin=None, copied=None, **first
 ):
     """A run with one event, so that its next commit is on top of 1."""
-    commit = change(0, 0, kind="run.created", **{"standing": standing(), **first})
+    commit = change(0, 0, kind="run.created", **{"status_row": status_row(), **first})
     return NewRun(
         run_id, agent, f"input of {run_id}", commit, tags or {}, parent, attached, origin, copied or {}
     )

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from perdure import ApprovalDenied, Call, InvalidValue, Limit, NotApplied, Retry, ToolFailed, tool
-from perdure.core import pace
+from perdure.core import timing
 from perdure.testing import answer, approve, crash_test, deny, send
 from support.runs import Box, agent_of, forever
 
@@ -71,7 +71,7 @@ async def test_it_catches_a_side_effect_in_bare_step_code():
 
 
 async def test_it_catches_uuid4_in_a_writes_arguments(monkeypatch):
-    monkeypatch.setattr(pace, "DIVERGENCE_SECONDS", 0.05)
+    monkeypatch.setattr(timing, "DIVERGENCE_SECONDS", 0.05)
     write = payment()
     said = await complaint(agent_of(lambda ctx: ctx.call(write, 5, str(uuid.uuid4()))))
     assert "has diverged" in said

@@ -57,7 +57,7 @@ class AgentCode:
     tools: list[ToolCode] = field(default_factory=list)
     """The tools that it lists by name, as a `ModelAgent` does."""
     require_fit: Callable[[RunState, Mapping[str, bytes]], None] | None = None
-    """For `check`: raises `Unfit` for a run, given with its large values, that only the agent can judge."""
+    """For `check`: given a run and its large values, raises `IncompatibleCode` if the agent objects."""
 
     @property
     def first_step(self) -> str:

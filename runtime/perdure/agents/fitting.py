@@ -2,7 +2,7 @@
 
 import msgspec
 
-from perdure.agents.roster import Unfit
+from perdure.agents.registry import IncompatibleCode
 from perdure.agents.toolbox import ToolCode
 from perdure.core.operations import Operation
 from perdure.errors import InvalidValue
@@ -33,16 +33,16 @@ def misfit(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str | No
     return None
 
 
-def mismatch(op: Operation, why: str, *, by_model: bool = False) -> Unfit:
+def mismatch(op: Operation, why: str, *, by_model: bool = False) -> IncompatibleCode:
     advice = "Give a new parameter a default, or keep the old tool until its calls have finished."
     message = f"{_called(op)}, but its tool has changed: {why.rstrip('.')}. {advice}"
-    return Unfit("tool_mismatch", message + _way_out(op) * by_model)
+    return IncompatibleCode("tool_mismatch", message + _way_out(op) * by_model)
 
 
-def missing(op: Operation, *, by_model: bool = False) -> Unfit:
+def missing(op: Operation, *, by_model: bool = False) -> IncompatibleCode:
     gone = "the agent no longer has that tool" if by_model else "no tool has that name any more"
     message = f"{_called(op)}, but {gone}. Keep the tool until its calls have finished."
-    return Unfit("tool_missing", message + _way_out(op) * by_model)
+    return IncompatibleCode("tool_missing", message + _way_out(op) * by_model)
 
 
 def _called(op: Operation) -> str:

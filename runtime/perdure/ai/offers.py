@@ -95,7 +95,7 @@ class Offers:
     def require_fit(
         self, run: RunState, large: Mapping[str, bytes], calls: Sequence[ToolCall]
     ) -> dict[str, Operation]:
-        """The calls that can go on as they were recorded. `Unfit` for any other, unless it was given up."""
+        """The calls that can go on as recorded. Any other raises `IncompatibleCode`, unless given up."""
         fit = {}
         for id_, op in recorded.operations(run, calls).items():
             unfit = recorded.obstacle(op, self._by_name.get(recorded.offered_name(op.intent.name)), large)

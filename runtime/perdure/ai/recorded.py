@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from perdure import Tool, ToolCall
 from perdure.agents import fitting
-from perdure.agents.roster import Unfit
+from perdure.agents.registry import IncompatibleCode
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.values import blobs
@@ -26,7 +26,7 @@ def operations(run: RunState, calls: Sequence[ToolCall]) -> dict[str, Operation]
     return {key: op for key, op in keyed if key and names.get(key) == offered_name(op.intent.name)}
 
 
-def obstacle(op: Operation, offer: object, large: Mapping[str, bytes]) -> Unfit | None:
+def obstacle(op: Operation, offer: object, large: Mapping[str, bytes]) -> IncompatibleCode | None:
     """Why the call cannot go on as it was recorded, if `offer` is what has its name today."""
     if op.final:
         return None

@@ -30,8 +30,8 @@ async def start(
     if if_exists not in ("check", "reuse"):
         raise InvalidValue(f'if_exists= is "check" or "reuse", not {if_exists!r}.')
     run_id = uuid.uuid4().hex if run_id is None else checked_name(run_id, "A run's id")
-    seed = creation.seed(engine.roster, agent, state)
-    if engine.roster.newest and not seed.code:
+    seed = creation.seed(engine.registry, agent, state)
+    if engine.registry.newest and not seed.code:
         await _require_worker(engine, seed.agent)
     goal = Goal(goal) if isinstance(goal, str) else goal
     fields = {} if goal is None else {"goal": Raw(codec_for(Goal).exact(goal, "goal")[0])}

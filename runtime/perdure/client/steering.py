@@ -68,8 +68,8 @@ async def _earlier(
 ) -> m.Signal | e.SignalReceived | None:
     """The signal that first had this message id. The inbox comes first, since it may be read meanwhile."""
     stored = await store.load(run_id)
-    for letter in stored.letters if stored else ():
-        unread = m.decode_command(letter.body)
+    for posted in stored.unread if stored else ():
+        unread = m.decode_command(posted.body)
         if isinstance(unread, m.Signal) and unread.message_id == signal.message_id:
             return unread
     async for page in reading.pages(store, run_id, after, [e.SignalReceived.kind]):
@@ -123,7 +123,7 @@ async def resolve(
     large, stored = dict[str, bytes](), ABSENT
     if applied is not False:
         data = plain(None if result is NO_RESULT else result, "result")
-        code = engine.roster.newest.get((await watching.row_of(engine, run_id)).agent)
+        code = engine.registry.newest.get((await watching.row_of(engine, run_id)).agent)
         if code and len(tools := toolbox.candidates(op.intent, code.tools)) == 1:
             tools[0].result.decode(data, "result")
         stored = blobs.pack(data, large)

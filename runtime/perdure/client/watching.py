@@ -65,7 +65,7 @@ async def outcome(engine: Engine, run_id: str) -> Outcome:
     actor = engine.owned.actors.get(run_id)
     if actor and not actor.over.done() and (completed := await asyncio.shield(actor.over)):
         return completed  # It need not be read back.
-    # An unread letter may be the redrive that the caller has just sent.
+    # An unread command may be the redrive that the caller has just sent.
     _, run = await until(
         engine, run_id, lambda row: Status(row.status).ended and (row.posted == row.read or not row.owner)
     )
@@ -78,7 +78,7 @@ async def result(engine: Engine, run_id: str, ended: Outcome) -> Any:
         raise reading.no_result(run_id, ended)
     if not ended.result:
         raise NotFound(f"Run {run_id!r} completed, but its result has been pruned.")
-    code = engine.roster.exact(*ended.agent)
+    code = engine.registry.exact(*ended.agent)
     data = await reading.unpack(engine.store, bytes(ended.result))
     return (code.result if code else codec_for(Any)).decode(data, "The result")
 
@@ -91,7 +91,7 @@ def is_idle(engine: Engine, row: RunRow) -> bool:
         return False
     due = row.wake_at is not None and row.wake_at <= engine.clock.now()
     # A parked or ended run that is due only waits for some worker to have a look, which may be never.
-    return not due or (status not in _WAITING and not engine.roster.code_for(row.agent, row.version))
+    return not due or (status not in _WAITING and not engine.registry.code_for(row.agent, row.version))
 
 
 _WAITING = (Status.WAITING_FOR_HUMAN, Status.WAITING_FOR_EXTERNAL_EVENT)
@@ -105,7 +105,7 @@ async def snapshot(engine: Engine, row: RunRow, run: RunState) -> Snapshot:
             value = await result(engine, row.id, ended)
     return Snapshot(
         **msgspec.structs.asdict(summary_of(row)),
-        state=stored and checkpoints.typed_state(engine.roster, row.agent, row.version, stored),
+        state=stored and checkpoints.typed_state(engine.registry, row.agent, row.version, stored),
         restarts=run.restarts,
         result=value,
         error=ended.error if ended else None,

@@ -9,7 +9,7 @@ from perdure.core import budget, matcher
 from perdure.core import events as e
 from perdure.core.fold import ONE_CALL
 from perdure.core.live import Live
-from perdure.core.messages import Attempted, Equipped, Late, Looked
+from perdure.core.messages import Attempted, Equipped, Late, ReconcileReport
 from perdure.core.operations import CLIENT, Failure, Operation, Reason
 from perdure.core.state import RunState
 from perdure.core.status import held
@@ -22,7 +22,7 @@ RESOLVE = "Find out whether it happened, then resolve({0}, result=...) or resolv
 
 def wanted(run: RunState, live: Live, op: Operation) -> bool:
     """Whether the call should be attempted, once it is due."""
-    if op.id not in live.equipped or op.id in live.flying or op.stuck:
+    if op.id not in live.equipped or op.id in live.running or op.stuck:
         return False
     if op.status == "unknown":
         return repeatable(run, op)
@@ -102,7 +102,7 @@ def lost(live: Live, op: Operation, now: float, *, certain: bool, running: bool,
     yield e.Unknown(op.id, intent.name, error, believe_at=believe_at, excused=excused, clock=live.clock)
 
 
-def looked(run: RunState, report: Looked, now: float) -> Outputs:
+def looked(run: RunState, report: ReconcileReport, now: float) -> Outputs:
     op = run.journal.get(report.id)
     if op is None or op.status != "unknown" or op.attempts != report.attempt or report.cut:
         return

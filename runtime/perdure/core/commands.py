@@ -188,4 +188,4 @@ def _roll_back(run: RunState, command: m.RollBack) -> Outputs:
     yield from waits.withdraw_pending(run)
     for brood in run.broods.values():
         if brood.attached and brood.spawned > command.to:
-            yield from waits.cancel_brood(brood, Reason("rolled_back", "Its parent was rolled back."))
+            yield from waits.cancel_children(brood, Reason("rolled_back", "Its parent was rolled back."))

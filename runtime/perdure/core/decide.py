@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 
 from perdure.bounds import MAX_UNANSWERED
-from perdure.core import budget, calls, commands, matcher, pace, visits, waits
+from perdure.core import budget, calls, commands, matcher, timing, visits, waits
 from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.fold import ONE_STEP
@@ -15,7 +15,7 @@ from perdure.core.state import RunState
 from perdure.core.status import CODE_REASONS, held
 from perdure.core.waits import Outputs
 from perdure.errors import PerdureError
-from perdure_storage.records import Letter, Usage
+from perdure_storage.records import InboxRow, Usage
 
 MAX_INNOCENT_DEATHS = 2
 """A run whose process dies more often than this, with no progress in between, is a suspect."""
@@ -23,11 +23,11 @@ ALONE_FROM_DEATHS = 4
 MAX_DEATHS = ALONE_FROM_DEATHS + 3
 
 
-def read(run: RunState, letter: Letter) -> Outputs:
+def read(run: RunState, unread: InboxRow) -> Outputs:
     """A stored command, as of the time that it was stored. One that no longer applies does nothing."""
-    yield from waits.settle(run, letter.at)
+    yield from waits.settle(run, unread.at)
     with contextlib.suppress(PerdureError):
-        yield from commands.obey(run, m.decode_command(letter.body))
+        yield from commands.obey(run, m.decode_command(unread.body))
 
 
 def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
@@ -36,7 +36,7 @@ def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
             yield from calls.attempted(run, live, report, now)
         case m.Loaded():
             yield from _recover(run, live, report, now)
-        case m.Looked():
+        case m.ReconcileReport():
             yield from calls.looked(run, report, now)
         case m.Equipped():
             yield from calls.equipped(run, report)
@@ -68,7 +68,7 @@ def advance(run: RunState, live: Live, now: float) -> Outputs:
     if run.open:
         yield from waits.settle(run, now)
     entry = live.current(run)
-    revived = pace.revivable(run, live, entry, now) if run.dropped and entry and entry.quiet else ()
+    revived = timing.revivable(run, live, entry, now) if run.dropped and entry and entry.quiet else ()
     for intent in revived:
         yield e.Revived(intent.id, intent.name)
     if entry and entry.asks:
@@ -84,13 +84,13 @@ def advance(run: RunState, live: Live, now: float) -> Outputs:
         yield from calls.dispatch(run, live, now)
     if entry and entry.ending:
         yield from visits.conclude(run, live, entry, now)
-    elif entry and (live.halted or (entry.quiet and not revived and not pace.in_flight(run, live, now))):
+    elif entry and (live.halted or (entry.quiet and not revived and not timing.in_flight(run, live, now))):
         yield from visits.suspend(run, live, entry, now)
     if (crash := run.crash) and run.crashes > live.max_restarts and live.admitted:
         often = f" {run.crashes} times in a row" if run.crashes > 1 else ""
         message = f"Step {run.step!r} crashed{often}. {crash.type}: {crash.message}"
         yield from visits.fail(run, Reason("crashed", message), crash, run.escaped)
-    if run.cancelling and not live.flying:
+    if run.cancelling and not live.running:
         yield from visits.end(run, e.RunCancelled(run.cancelling))
     if run.open and run.ended:
         yield from waits.withdraw_pending(run)
@@ -106,7 +106,7 @@ def _recover(run: RunState, live: Live, report: m.Loaded, now: float) -> Outputs
         yield e.RunRecovered(report.deaths)
     alone = report.deaths > ALONE_FROM_DEATHS
     for op in run.unfinished():
-        if (op.status == "started" or op.overdue) and op.id not in live.flying:
+        if (op.status == "started" or op.overdue) and op.id not in live.running:
             certain, running = report.death_is_certain or not died, op.id in report.still_running
             yield from calls.lost(live, op, now, certain=certain, running=running, excused=not alone)
     if run.crash:

@@ -6,14 +6,14 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perdure.core.operations import ABSENT, ClockMark, Decision, Failure, Inherited, Intent, Reason
-from perdure.core.state import Brood, Origin
+from perdure.core.state import ChildGroup, Origin
 from perdure_storage.records import Allowance, Usage
 
 
 class Event(Struct, omit_defaults=True, gc=False):
     kind: ClassVar[str]
     guarded: ClassVar[bool] = False
-    """Whether it must not be committed while a letter is unread, since a letter could forbid it."""
+    """Whether it must not be committed while a command is unread, since a command could forbid it."""
 
 
 class Checkpoint(Event, kw_only=True):
@@ -280,7 +280,7 @@ class Emitted(Recorded):
 class Spawned(Recorded, kw_only=True):
     kind = "child.spawned"
     guarded = True
-    brood: Brood
+    brood: ChildGroup
 
 
 class Requested(OperationEvent):

@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 
 from perdure.core.events import VisitEnd
 from perdure.core.operations import ABSENT, ClockMark, Failure, Intent, Reason
-from perdure.core.state import Brood, RunState
+from perdure.core.state import ChildGroup, RunState
 from perdure_storage.records import Account, LogRow, MemoryChange, NewRun
 
 
@@ -32,7 +32,7 @@ class Ask(Struct, gc=False):
     or_latest: bool = False
     """Whether, failing those, it answers the latest that waits for a reply."""
     rejection: str | None = None
-    brood: Brood | None = None
+    brood: ChildGroup | None = None
     children: list[NewRun] = []
     memory: MemoryChange | None = None
     """What to change in memory, in the commit that records the result."""
@@ -60,7 +60,7 @@ class Raised(Struct):
 
 
 @final
-class Misfit(Struct):
+class Incompatible(Struct):
     """Today's code cannot run this run."""
 
     reason: Reason
@@ -81,7 +81,7 @@ class Entry(Struct, gc=False):
     """Whether the step, or `on_interrupt` in its place, has been reached."""
     saw_news: bool = False
     """Whether it has run `on_resume` or made a fresh read, and so may rightly take another path."""
-    ending: Moved | Raised | Misfit | None = None
+    ending: Moved | Raised | Incompatible | None = None
     quiet: bool = False
     """Whether it has stayed blocked for as long as the actor had patience."""
 
@@ -98,7 +98,7 @@ class Live(Struct):
     refitted: bool = False
     """Whether today's code has been tried against what parked the run."""
     entry: Entry | None = None
-    flying: set[str] = set()
+    running: set[str] = set()
     """The operations whose tool or reconcile is running."""
     equipped: dict[str, bool] = {}
     """The calls whose tool is at hand, and whether each must queue for a limit."""
@@ -112,4 +112,4 @@ class Live(Struct):
         entry = self.entry
         if entry is None or entry.since < run.fence:
             return None
-        return None if run.hold and entry.ending == Misfit(run.hold) else entry
+        return None if run.hold and entry.ending == Incompatible(run.hold) else entry

@@ -242,7 +242,7 @@ class Attempted(Struct):
     """Whether the tool's policy retries this error."""
 
 
-class Looked(Struct):
+class ReconcileReport(Struct):
     """What a reconcile found. With no result and no error, it found nothing."""
 
     id: str
@@ -263,7 +263,7 @@ class Equipped(Struct):
     lack: Reason | None = None
 
 
-Report = Loaded | Fitted | Inherit | Dropped | Output | Note | Attempted | Looked | Equipped
+Report = Loaded | Fitted | Inherit | Dropped | Output | Note | Attempted | ReconcileReport | Equipped
 
 TICK: Final = "tick"
 """Asks the actor to look again: something in memory has changed, or time has passed."""

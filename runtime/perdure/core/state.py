@@ -19,7 +19,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     error: Failure | None = None
 
 
-class Brood(Struct, omit_defaults=True):
+class ChildGroup(Struct, omit_defaults=True):
     """The children of one spawn. Those of a `map` are numbered, so this stays small however many they are."""
 
     name: str
@@ -124,7 +124,7 @@ class RunState(Struct, omit_defaults=True):
     # Other runs
     parent: tuple[str, str] | None = None
     """The parent and its spawn, until they have been told of this run's end."""
-    broods: dict[str, Brood] = {}
+    broods: dict[str, ChildGroup] = {}
     watchers: list[str] = []
     origin: Origin | None = None
 

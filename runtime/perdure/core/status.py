@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from perdure.core.operations import Operation, Reason
 from perdure.core.state import RunState
-from perdure_storage.records import Standing
+from perdure_storage.records import StatusRow
 
 CODE_REASONS = frozenset(
     {
@@ -79,11 +79,11 @@ def redrivable(run: RunState) -> bool:
     return collateral or now in (Status.FAILED, Status.NEEDS_ATTENTION)
 
 
-def standing(run: RunState) -> Standing:
+def status_row(run: RunState) -> StatusRow:
     """What the run's row says of it."""
     now, reason = status(run)
     code, message = (reason.code, reason.message) if reason else (None, None)
-    return Standing(now, code, message, run.version, run.deaths, run.ended, run.budget)
+    return StatusRow(now, code, message, run.version, run.deaths, run.ended, run.budget)
 
 
 def _waiting_for(op: Operation) -> Reason:

@@ -58,7 +58,7 @@ class Turn:
             if isinstance(output, e.Event):
                 self._record(output)
             elif type(output) is Send:
-                self.extras.letters.append((output.run_id, body := e.encode(output.command)))
+                self.extras.sent.append((output.run_id, body := e.encode(output.command)))
                 self.extras.lent += [(output.run_id, sha256) for sha256 in blobs.references(body)]
                 if output.bounce:
                     self.extras.bounces[output.run_id] = e.encode(output.bounce)

@@ -6,12 +6,12 @@ from perdure.core import budget, matcher, waits
 from perdure.core import events as e
 from perdure.core.calls import unsettled
 from perdure.core.fold import ONE_STEP
-from perdure.core.live import Entry, Live, Misfit, Moved, Raised
+from perdure.core.live import Entry, Incompatible, Live, Moved, Raised
 from perdure.core.messages import CancelFamily, Ended, Send
 from perdure.core.operations import ABSENT, Failure, Inherited, Reason
-from perdure.core.pace import in_flight, is_wait, stale
 from perdure.core.state import RunState
 from perdure.core.status import held
+from perdure.core.timing import in_flight, is_wait, stale
 from perdure.core.waits import Outputs
 
 MAX_CHURN = 3
@@ -20,9 +20,9 @@ MAX_CHURN = 3
 def conclude(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
     """The step's code has finished. The visit ends once every write has a known outcome."""
     ending = entry.ending
-    if type(ending) is Misfit:
+    if type(ending) is Incompatible:
         yield e.RunParked(ending.reason)
-    elif live.flying or (run.open and in_flight(run, live, now)):
+    elif live.running or (run.open and in_flight(run, live, now)):
         return
     elif type(ending) is Raised:
         if ending.reason:
@@ -119,7 +119,7 @@ def _end_visit(run: RunState, moved: Moved) -> Outputs:
     if type(checkpoint) is e.StepAbandoned:
         for id_ in run.journal:
             if (brood := run.broods.get(id_)) and brood.attached and run.journal[id_].intent.scope == "step":
-                yield from waits.cancel_brood(
+                yield from waits.cancel_children(
                     brood, Reason("abandoned", "The visit that spawned it was abandoned.")
                 )
         # Only an interrupt that its hook has steered may lead to other writes than before.

@@ -7,7 +7,7 @@ from msgspec import Raw
 from perdure.core import events as e
 from perdure.core.messages import Broadcast, CancelFamily, Create, Dropped, Send
 from perdure.core.operations import Decision, Failure, Operation, Reason
-from perdure.core.state import Brood, RunState
+from perdure.core.state import ChildGroup, RunState
 from perdure_storage.records import MemoryChange
 
 Output = e.Event | Send | Broadcast | CancelFamily | Create | MemoryChange
@@ -77,7 +77,7 @@ def withdraw_pending(run: RunState) -> Outputs:
             yield from withdraw(op)
 
 
-def cancel_brood(brood: Brood, reason: Reason) -> Outputs:
+def cancel_children(brood: ChildGroup, reason: Reason) -> Outputs:
     if brood.ended < brood.count:
         yield CancelFamily([brood.child(index) for index in range(brood.count)], reason)
 
@@ -86,7 +86,7 @@ def _gather(run: RunState, op: Operation) -> Outputs:
     brood = run.broods.get(op.intent.accepts[0])
     if brood and brood.failed and op.intent.name == EAGER:
         yield e.Succeeded(op.id, op.intent.name, result=Raw(e.encode(brood.failed)))
-        yield from cancel_brood(
+        yield from cancel_children(
             brood, Reason("sibling_failed", f"Its sibling {brood.failed!r} did not complete.")
         )
     elif not brood or brood.ended == brood.count:

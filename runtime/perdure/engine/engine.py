@@ -19,7 +19,7 @@ from perdure.core.state import RunState
 from perdure.core.status import CODE_REASONS, Status
 from perdure.engine.feed import Feed
 from perdure.engine.owned import OwnedRuns
-from perdure.engine.poller import Lookout
+from perdure.engine.poller import Poller
 from perdure.engine.scheduler import Scheduler
 from perdure.engine.wakeup import Wakeup
 from perdure.errors import Conflict
@@ -41,13 +41,13 @@ HALT_SECONDS = 5.0
 class Engine:
     def __init__(self, services: Services, feed: Feed, max_active: int) -> None:
         self.services, self.feed = services, feed
-        self.store, self.clock, self.roster = services.store, services.clock, services.roster
+        self.store, self.clock, self.registry = services.store, services.clock, services.registry
         self.wakeup = wakeup = Wakeup()
         self._tasks = Tasks()
         self.supervisor = Supervisor(services.stopwatch)
         self.scheduler = Scheduler(services, wakeup, max_active)
         self.owned = OwnedRuns(services, self._tasks, self.supervisor, self.scheduler, feed, wakeup)
-        self._poller = Lookout(services, wakeup, self.scheduler, self.owned, feed)
+        self._poller = Poller(services, wakeup, self.scheduler, self.owned, feed)
 
         self.loop = asyncio.get_running_loop()
         self._process = os.getpid()
@@ -82,11 +82,11 @@ class Engine:
         await asyncio.wait([self._main])
 
     async def _run(self, opened: asyncio.Future[None]) -> None:
-        await self.store.open(list(self.roster.newest))
+        await self.store.open(list(self.registry.newest))
         try:
-            if self.roster.newest:
+            if self.registry.newest:
                 await self.store.reap()
-                await self.store.wake(self.roster.wants, Status.NEEDS_ATTENTION, CODE_REASONS)
+                await self.store.wake(self.registry.wants, Status.NEEDS_ATTENTION, CODE_REASONS)
             async with _until_given_up() as deadline, self.supervisor:
                 async with self._poller:
                     opened.set_result(None)
@@ -144,7 +144,7 @@ class Engine:
     def _written(self, task: asyncio.Task[Any]) -> None:
         self._writes.discard(task)
         if not task.cancelled() and isinstance(task.exception(), StorageError):
-            self.wakeup.look(strays=True)
+            self.wakeup.wake(strays=True)
 
     async def create(self, new: NewRun, run: RunState, draft: Draft | None, *, reuse: bool) -> None:
         """Store a new run, unless it has been stored before. With a draft, it has a slot and starts here."""

@@ -1,6 +1,6 @@
 """Tells followers, listeners and the log what has been committed.
 
-A follower gets only a nudge, and reads the events from the database at its own pace, so a
+A follower gets only a nudge, and reads the events from the database at its own timing, so a
 slow one holds nothing up and misses nothing.
 """
 
@@ -52,8 +52,8 @@ class Watch:
     def concerned_by(self, commit: Commit) -> bool:
         extras = commit.extras
         if self.holding is None:
-            return bool(extras and (extras.standing or extras.release or extras.read))
-        ended = extras and extras.standing and extras.standing.ended
+            return bool(extras and (extras.status_row or extras.release or extras.read))
+        ended = extras and extras.status_row and extras.status_row.ended
         return bool(ended) or any(row.body.find(self.holding) >= 0 for row in commit.events)
 
     async def wait(self) -> None:
@@ -80,7 +80,7 @@ class Feed:
 
     @contextlib.contextmanager
     def watch(self, run_id: str, *, holding: bytes | None = None) -> Iterator[Watch]:
-        """Watch for a change of status, of owner or of letters read; or for events `holding` this text."""
+        """Watch for a change of status, of owner or of commands read; or for events `holding` this text."""
         watch = Watch(holding)
         self._watches.setdefault(run_id, set()).add(watch)
         try:

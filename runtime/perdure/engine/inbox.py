@@ -28,7 +28,7 @@ async def post(
     next look at the run shows it. A frozen owner will read it later.
     """
     signal = isinstance(command, m.Signal | m.Duplicate)
-    if not engine.roster.newest and not signal:
+    if not engine.registry.newest and not signal:
         await engine.store.reap()  # There may be no worker to notice that the run's owner has died.
     with engine.feed.watch(run_id) as watch:
         receipt = await engine.shielded(_store(engine, run_id, command, large or {}))
@@ -45,7 +45,7 @@ async def _store(engine: Engine, run_id: str, command: m.Command, large: dict[st
     now, body = engine.clock.now(), e.encode(command)
     signal = command if isinstance(command, m.Signal) else None
     links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
-    letter = Post(
+    posted = Post(
         run_id,
         now,
         body,
@@ -54,13 +54,13 @@ async def _store(engine: Engine, run_id: str, command: m.Command, large: dict[st
         urgent=not (signal or isinstance(command, m.Duplicate)),
     )
     if isinstance(command, m.Cancel):  # At once, so that none starts a call while the news travels down.
-        letter.below = m.CANCEL_DESCENDANT
+        posted.below = m.CANCEL_DESCENDANT
     certain = engine.store.death_is_certain
-    receipt = await engine.store.post(letter, lambda stored: _matters(stored, command, now, certain))
+    receipt = await engine.store.post(posted, lambda stored: _matters(stored, command, now, certain))
     if receipt is None:
         raise await missing(engine.store, run_id)
-    if letter.below:
-        engine.wakeup.look(letters=True)
+    if posted.below:
+        engine.wakeup.wake(inbox=True)
     if stored := receipt.claimed:
         row = stored.row
         admitted = row.deaths <= decide.MAX_INNOCENT_DEATHS and engine.scheduler.reserve(
@@ -72,7 +72,7 @@ async def _store(engine: Engine, run_id: str, command: m.Command, large: dict[st
         if not signal:
             engine.supervisor.hurry(actor)
     elif receipt.position:
-        engine.wakeup.look(letters=True)
+        engine.wakeup.wake(inbox=True)
     return receipt
 
 
@@ -83,13 +83,13 @@ def _matters(stored: Stored, command: m.Command, now: float, death_is_certain: b
     if stored.row.deaths > run.deaths:
         turn.take(decide.decide(run, Live(), m.Loaded(stored.row.deaths, death_is_certain), now))
     try:
-        for letter in stored.letters:
-            turn.take(decide.read(run, letter))
+        for posted in stored.unread:
+            turn.take(decide.read(run, posted))
     except msgspec.DecodeError as error:
         raise Damaged(run.id, error) from error
     turn.take(waits.settle(run, now))
     if isinstance(command, m.Signal):
-        commands.admit_signal(run, stored.row.posted - stored.row.read - len(stored.letters))
+        commands.admit_signal(run, stored.row.posted - stored.row.read - len(stored.unread))
     return next(commands.obey(run, command), None) is not None
 
 

@@ -13,7 +13,7 @@ from perdure.engine.feed import Feed
 from perdure.engine.scheduler import Scheduler
 from perdure.engine.wakeup import Wakeup
 from perdure.runner.actor import RunActor
-from perdure.runner.limiter import Gates
+from perdure.runner.limiter import Limiters
 from perdure.runner.tasks import Tasks
 from perdure.services import Services
 from perdure.stored.retry import patiently
@@ -45,7 +45,7 @@ class OwnedRuns:
             supervisor,
         )
         self._scheduler, self._feed, self._wakeup = scheduler, feed, wakeup
-        self._gates = Gates(services.stopwatch)
+        self._limiters = Limiters(services.stopwatch)
         self._late = asyncio.Lock()
 
     def adopt(
@@ -59,10 +59,18 @@ class OwnedRuns:
                 self._supervisor.hurry(old)
                 return old
             old.evict()
-        code = self._services.roster.code_for(agent, version)
+        code = self._services.registry.code_for(agent, version)
         restart = code.restart if code else _DEFAULT_RESTART
         actor = RunActor(
-            self, self._services, self._tasks, self._gates, run_id, agent, restart, stored, admitted=admitted
+            self,
+            self._services,
+            self._tasks,
+            self._limiters,
+            run_id,
+            agent,
+            restart,
+            stored,
+            admitted=admitted,
         )
         self.actors[run_id] = actor
         self._supervisor.spawn(actor)
@@ -78,7 +86,7 @@ class OwnedRuns:
             raise
         self._feed.publish(new.id, new.commit, time.perf_counter() - began)
         if draft is None:
-            self._wakeup.look()
+            self._wakeup.wake()
             return
         found = self.actors.get(new.id)
         actor = self.adopt(new.id, new.agent, run.version, admitted=True)
@@ -94,10 +102,10 @@ class OwnedRuns:
                 self._feed.publish(child.id, child.commit, seconds)
             if extras.release and actor.deaths > MAX_INNOCENT_DEATHS:
                 self._scheduler.expect_suspects()
-            if extras.letters or extras.broadcasts or extras.cancellations:
-                self._wakeup.look(letters=True)
+            if extras.sent or extras.broadcasts or extras.cancellations:
+                self._wakeup.wake(inbox=True)
             elif extras.children or extras.wake_at is not None:
-                self._wakeup.look()
+                self._wakeup.wake()
 
     def at_checkpoint(self, actor: RunActor) -> None:
         if self._scheduler.should_yield(actor):
@@ -113,7 +121,7 @@ class OwnedRuns:
         self._scheduler.dismiss(actor)
         self._feed.nudge(run_id, news=not released)
         if unread:
-            self._wakeup.look(strays=True)
+            self._wakeup.wake(strays=True)
 
     async def set_aside(self, actor: RunActor, error: Exception) -> None:
         """Park a run whose own record cannot be read or extended, so that it troubles no other."""
@@ -134,7 +142,7 @@ class OwnedRuns:
                 await patiently(
                     lambda: self._store.post(Post(run_id, news.at, body, None, links), lambda _: True)
                 )
-            self._wakeup.look(letters=True, strays=True)
+            self._wakeup.wake(inbox=True, strays=True)
 
         if not self._tasks.closed:
             self._tasks.start(post())

@@ -20,22 +20,22 @@ REAP_SECONDS = 0.25
 FAULT_SECONDS = 0.25
 
 
-class Lookout:
+class Poller:
     """While idle it costs the same with a million waiting runs as with none."""
 
     def __init__(
         self, services: Services, wakeup: Wakeup, scheduler: Scheduler, owned: OwnedRuns, feed: Feed
     ) -> None:
-        self._services, self._store, self._roster = services, services.store, services.roster
+        self._services, self._store, self._registry = services, services.store, services.registry
         self._wakeup, self._scheduler, self._owned, self._feed = wakeup, scheduler, owned, feed
         self._leaving = False
 
     async def __aenter__(self) -> None:
         self._owner, self._clock_mark = self._store.owner, clockwatch.mark(self._services)
-        duties = [self._follow_changes, *([self._reap] if self._roster.newest else [])]
+        duties = [self._follow_changes, *([self._reap] if self._registry.newest else [])]
         self._duties = [asyncio.create_task(self._keep(duty)) for duty in duties]
         self._looker = asyncio.create_task(self._keep(self._look))
-        self._wakeup.look()
+        self._wakeup.wake()
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._leaving = True
@@ -43,7 +43,7 @@ class Lookout:
             task.cancel()
         if error_type:
             self._looker.cancel()
-        self._wakeup.look()  # Not a cancel: a claim under way must finish, or its runs would stay owned.
+        self._wakeup.wake()  # Not a cancel: a claim under way must finish, or its runs would stay owned.
         await asyncio.wait([*self._duties, self._looker])
 
     async def _keep(self, duty: Callable[[], Awaitable[None]]) -> None:
@@ -54,26 +54,26 @@ class Lookout:
                 _log.warning("Cannot look for work: %s", error, exc_info=not isinstance(error, StorageError))
                 await asyncio.sleep(FAULT_SECONDS)
                 self._scheduler.expect_suspects()
-                self._wakeup.look(letters=True, strays=True)  # A claim that failed may have gone through.
+                self._wakeup.wake(inbox=True, strays=True)  # A claim that failed may have gone through.
 
     async def _look(self) -> None:
-        letters, strays = await self._wakeup.wait()
+        inbox, strays = await self._wakeup.wait()
         if self._leaving:
             return
-        if self._roster.newest:
+        if self._registry.newest:
             await self._scheduler.claim(self._owned.adopt)
         if strays:
-            for run_id, agent in await self._store.owned(with_letters=False):
+            for run_id, agent in await self._store.owned(with_unread=False):
                 if run_id not in self._owned.actors:
                     self._owned.adopt(run_id, agent, 0, admitted=False)
-        if letters and self._owned.actors:
-            for run_id, agent in await self._store.owned(with_letters=True):
+        if inbox and self._owned.actors:
+            for run_id, agent in await self._store.owned(with_unread=True):
                 self._owned.adopt(run_id, agent, 0, admitted=False)
 
     async def _follow_changes(self) -> None:
         await self._store.changed()
         self._scheduler.expect_suspects()
-        self._wakeup.look(letters=True)
+        self._wakeup.wake(inbox=True)
         began = time.monotonic()
         await self._feed.catch_up(self._store, self._owned.actors)
         await asyncio.sleep(time.monotonic() - began)  # However many follow, half the time is left for runs.
@@ -82,7 +82,7 @@ class Lookout:
         await asyncio.sleep(REAP_SECONDS)
         if await self._store.reap():
             self._scheduler.expect_suspects()
-            self._wakeup.look()
+            self._wakeup.wake()
         if self._store.owner != self._owner:  # The session was lost, and with it every run that we had.
             self._owner = self._store.owner
             for actor in self._owned.actors.values():
@@ -95,7 +95,7 @@ class Lookout:
         if then and now and now.offset < then.offset:
             for actor in self._owned.actors.values():
                 actor.look_again()
-            await self._store.wake(self._roster.wants, Status.RUNNING, None)
-            await self._store.wake(self._roster.wants, Status.WAITING_FOR_EXTERNAL_EVENT, ["retry"])
-            self._wakeup.look()
+            await self._store.wake(self._registry.wants, Status.RUNNING, None)
+            await self._store.wake(self._registry.wants, Status.WAITING_FOR_EXTERNAL_EVENT, ["retry"])
+            self._wakeup.wake()
         self._clock_mark = now

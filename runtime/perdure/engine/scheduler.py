@@ -33,10 +33,10 @@ class Adopt(Protocol):
 
 class Scheduler:
     def __init__(self, services: Services, wakeup: Wakeup, max_active: int) -> None:
-        self._store, self._clock, self._roster = services.store, services.clock, services.roster
+        self._store, self._clock, self._registry = services.store, services.clock, services.registry
         self._wakeup = wakeup
         self._free = max_active
-        self._spare = min(max_active // 10, len(self._roster.newest) - 1)
+        self._spare = min(max_active // 10, len(self._registry.newest) - 1)
         """Slots kept for agents that have none, since a run in a long step cannot give its own up."""
         self._active: Counter[str] = Counter()
         self._backlog: set[str] = set()
@@ -45,11 +45,11 @@ class Scheduler:
         self._suspect_room = 1
         self._suspects_waiting = True
         self._quarantine_ends: float | None = None
-        self.alarm = Alarm(self._clock, self._wakeup.look)
+        self.alarm = Alarm(self._clock, self._wakeup.wake)
 
     def reserve(self, agent: str, version: int) -> bool:
         """Take a slot for a run that is in hand, unless it must queue like the others."""
-        if not self._roster.code_for(agent, version):
+        if not self._registry.code_for(agent, version):
             return False
         if agent in self._backlog or not self._has_room(agent) or self._quarantined():
             self._backlog.add(agent)
@@ -60,7 +60,7 @@ class Scheduler:
     def give_back(self, agent: str, slots: int = 1) -> None:
         self._count(agent, -slots)
         if slots and (self._backlog or self._suspects_waiting):
-            self._wakeup.look()
+            self._wakeup.wake()
 
     def dismiss(self, actor: RunActor) -> None:
         """Take an actor's slot away."""
@@ -75,7 +75,7 @@ class Scheduler:
             self._suspects.remove(actor)
             self._suspect_room += 1
             self._quarantine_ends = None
-            self._wakeup.look()
+            self._wakeup.wake()
 
     def expect_suspects(self) -> None:
         self._suspects_waiting = True
@@ -94,7 +94,7 @@ class Scheduler:
         """Take what is due and there is room for, and set the alarm for what comes next."""
         now = self._clock.now()
         times = await self._claim_suspects(adopt, now) if self._suspects_waiting else []
-        due = await self._store.due(self._roster.wants, MAX_INNOCENT_DEATHS)
+        due = await self._store.due(self._registry.wants, MAX_INNOCENT_DEATHS)
         self._backlog = {agent for agent, when in due.items() if when <= now}
         self.alarm.set(min((when for when in (*times, *due.values()) if when > now), default=None))
         if not self._quarantined():
@@ -114,7 +114,7 @@ class Scheduler:
         return shares
 
     async def _claim(self, adopt: Adopt, agent: str, slots: int, now: float) -> None:
-        want = next(want for want in self._roster.wants if want.agent == agent)
+        want = next(want for want in self._registry.wants if want.agent == agent)
         try:
             claimed = await self._store.claim(want, now, slots, MAX_INNOCENT_DEATHS)
         except BaseException:
@@ -126,16 +126,16 @@ class Scheduler:
         for stored in claimed:
             adopt(stored.row.id, agent, stored.row.version, admitted=True, stored=stored)
         if claimed:
-            self._wakeup.look()
+            self._wakeup.wake()
 
     async def _claim_suspects(self, adopt: Adopt, now: float) -> list[float]:
         while len(self._suspects) < self._suspect_room and not self._quarantine_ends:
             self._suspects_waiting = False
-            when = await self._store.suspects_due(self._roster.wants, MAX_INNOCENT_DEATHS)
+            when = await self._store.suspects_due(self._registry.wants, MAX_INNOCENT_DEATHS)
             self._suspects_waiting |= when is not None
             if when is None or when > now:
                 return [] if when is None else [when]
-            wants = [want for want in self._roster.wants if self._has_room(want.agent)]
+            wants = [want for want in self._registry.wants if self._has_room(want.agent)]
             if not (stored := await self._store.claim_suspect(wants, now, MAX_INNOCENT_DEATHS)):
                 break
             row, alone = stored.row, stored.row.deaths >= ALONE_FROM_DEATHS
@@ -148,7 +148,7 @@ class Scheduler:
             self._suspects.add(actor)
             if alone:
                 self._quarantine_ends = time.monotonic() + QUARANTINE_SECONDS
-                asyncio.get_running_loop().call_later(QUARANTINE_SECONDS + 0.01, self._wakeup.look)
+                asyncio.get_running_loop().call_later(QUARANTINE_SECONDS + 0.01, self._wakeup.wake)
         return []
 
     def _quarantined(self) -> bool:
@@ -158,7 +158,7 @@ class Scheduler:
         return self._free > (self._spare if self._active[agent] else 0) and self._under_own_limit(agent)
 
     def _under_own_limit(self, agent: str) -> bool:
-        limit = self._roster.newest[agent].max_active
+        limit = self._registry.newest[agent].max_active
         return limit is None or self._active[agent] < limit
 
     def _count(self, agent: str, slots: int) -> None:

@@ -8,18 +8,18 @@ class Wakeup:
 
     def __init__(self) -> None:
         self._wanted = asyncio.Event()
-        self._letters = False
+        self._inbox = False
         self._strays = False
 
-    def look(self, *, letters: bool = False, strays: bool = False) -> None:
-        """Look for due runs soon. Also for our runs that have unread `letters`, or `strays` with no actor."""
-        self._letters |= letters
+    def wake(self, *, inbox: bool = False, strays: bool = False) -> None:
+        """Look for due runs soon. Also for our runs that have unread `inbox`, or `strays` with no actor."""
+        self._inbox |= inbox
         self._strays |= strays
         self._wanted.set()
 
     async def wait(self) -> tuple[bool, bool]:
-        """The next request's `letters` and `strays`."""
+        """The next request's `inbox` and `strays`."""
         await self._wanted.wait()
         self._wanted.clear()
-        letters, strays, self._letters, self._strays = self._letters, self._strays, False, False
-        return letters, strays
+        inbox, strays, self._inbox, self._strays = self._inbox, self._strays, False, False
+        return inbox, strays

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from perdure.agents import fitting, toolbox
 from perdure.agents.agent import AgentCode
-from perdure.agents.roster import Roster, Unfit
+from perdure.agents.registry import IncompatibleCode, Registry
 from perdure.core import events, matcher
 from perdure.core.operations import Operation, Reason
 from perdure.core.state import RunState
@@ -55,18 +55,18 @@ def verdict(report: CheckReport) -> str:
     return f"{report.migrating:,} would be migrated,{losses} and {stopping:,} would not go on."
 
 
-async def check(store: Store, roster: Roster) -> CheckReport:
+async def check(store: Store, registry: Registry) -> CheckReport:
     checked, migrating, problems = 0, 0, []
     unfinished = [status.value for status in Status if not status.ended]
-    for agent in roster.newest:
+    for agent in registry.newest:
         before = None
         while rows := await store.runs(Filter(unfinished, agent, before=before, limit=500)):
             before = rows[-1].key
             for row in rows:
                 checked += 1
                 try:
-                    migrating += await _examine(store, roster, row)
-                except Unfit as unfit:
+                    migrating += await _examine(store, registry, row)
+                except IncompatibleCode as unfit:
                     problems.append(Problem(row.id, row.agent, row.version, unfit.reason))
                 except reading.Damaged as error:
                     problems.append(Problem(row.id, row.agent, row.version, Reason("damaged", str(error))))
@@ -75,12 +75,12 @@ async def check(store: Store, roster: Roster) -> CheckReport:
     return CheckReport(checked, migrating, problems)
 
 
-async def _examine(store: Store, roster: Roster, row: RunRow) -> bool:
-    """Whether the run would be migrated, or `Unfit`."""
+async def _examine(store: Store, registry: Registry, row: RunRow) -> bool:
+    """Whether the run would be migrated, or `IncompatibleCode`."""
     _, run = await reading.load(store, row.id)
     fields = await checkpoints.fields(store, row.id, run.base, run.checkpoint)
     state = bytes(fields.get("state", b"null"))
-    fit = roster.fit(run.agent, run.version, run.step, state)
+    fit = registry.fit(run.agent, run.version, run.step, state)
     large = await reading.fetch(store, blobs.references(events.encode(run.journal)), {})
     for require_fit in filter(None, [fit.code.require_fit, *FURTHER_CHECKS]):
         require_fit(run, large)
@@ -99,7 +99,7 @@ def _require_tool(code: AgentCode, op: Operation, large: Mapping[str, bytes], *,
     if not (found := toolbox.candidates(op.intent, code.tools)):
         raise fitting.missing(op)
     if len(found) > 1 and op.possibly_applied and not op.final:
-        raise Unfit(
+        raise IncompatibleCode(
             "tool_ambiguous", f"Its step has called {op.intent}, and {len(found)} tools have that name."
         )
     # A finished write with no key is recognised by its arguments, so the step must be able to give them.
@@ -118,9 +118,9 @@ def _require_fields(code: AgentCode, state: bytes) -> None:
     try:
         dropped = dropped_fields(state, "state", store_again)
     except InvalidValue as error:
-        raise Unfit("state_mismatch", f"It could not be stored again: {error}") from None
+        raise IncompatibleCode("state_mismatch", f"It could not be stored again: {error}") from None
     if dropped:
-        raise Unfit(
+        raise IncompatibleCode(
             FIELDS_DROPPED,
             f"The run would go on and lose the stored {', '.join(dropped)}, which its type no longer has."
             " Restore the name, or raise the agent's version and add a migration that renames or removes it.",

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Literal
 
-from perdure.agents.roster import Roster, Unfit
+from perdure.agents.registry import IncompatibleCode, Registry
 from perdure.core import events as e
 from perdure.core.state import Origin
 from perdure.engine.engine import Engine
@@ -40,7 +40,7 @@ async def fork(
     fields = await checkpoints.fields(engine.store, original_id, mark.base, mark.id)
     if "state" not in fields:
         raise Conflict(f"Cannot fork run {original_id!r}: its payloads have been pruned.")
-    version, step, data = _start(engine.roster, row.agent, mark, bytes(fields.pop("state")), state)
+    version, step, data = _start(engine.registry, row.agent, mark, bytes(fields.pop("state")), state)
     origin = Origin(original_id, mark.id, reuse=effects == "reuse")
     created = e.RunCreated(
         "", row.agent, version, step, ledger.run.budget, origin=origin, by=remark(by), logs=mark.logs
@@ -52,11 +52,13 @@ async def fork(
     return run_id
 
 
-def _start(roster: Roster, agent: str, mark: Mark, stored: bytes, state: object) -> tuple[int, str, bytes]:
+def _start(
+    registry: Registry, agent: str, mark: Mark, stored: bytes, state: object
+) -> tuple[int, str, bytes]:
     """The fork's version, step and state. A dict is of the checkpoint's version, as `state_at` gives it."""
     if state is None:
         return mark.version, mark.next, stored
-    code = roster.code_for(agent, mark.version)
+    code = registry.code_for(agent, mark.version)
     if code is None or (code.version != mark.version and isinstance(state, Mapping)):
         return mark.version, mark.next, creation.plain_state(state)
     # A state of a newer version's type must not be migrated again.
@@ -64,9 +66,9 @@ def _start(roster: Roster, agent: str, mark: Mark, stored: bytes, state: object)
         step = (
             mark.next
             if code.version == mark.version
-            else roster.fit(agent, mark.version, mark.next, stored).step
+            else registry.fit(agent, mark.version, mark.next, stored).step
         )
-    except Unfit as unfit:
+    except IncompatibleCode as unfit:
         raise Conflict(
             f"Cannot fork with a state of version {code.version}. {unfit.reason.message}"
         ) from None

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from perdure.agents.roster import Unfit
+from perdure.agents.registry import IncompatibleCode
 from perdure.core import events as e
 from perdure.core import matcher
-from perdure.core.live import Misfit, Moved, Raised
+from perdure.core.live import Incompatible, Moved, Raised
 from perdure.core.state import RunState
 from perdure.engine.engine import Engine
 from perdure.errors import Conflict, NotFound
@@ -50,7 +50,7 @@ class Replay(msgspec.Struct, frozen=True):
 
 async def replay(engine: Engine, run_id: str) -> Replay:
     row, _ = await reading.load(engine.store, run_id)
-    if row.agent not in engine.roster.newest:
+    if row.agent not in engine.registry.newest:
         raise NotFound(f"A replay needs the code of agent {row.agent!r}. Add it to agents=[...].")
     rows = [event async for page in reading.pages(engine.store, run_id, until=row.seq) for event in page]
     ledger, built, visits = Ledger(run_id), bytearray(), 0
@@ -93,7 +93,7 @@ class _Visit:
             if port.scope == "on_resume":  # Its reads are live, so the record need not have got past it.
                 run.resuming = False
                 port, ending = await self._play(owed, to_the_end=False)
-        except Unfit as unfit:
+        except IncompatibleCode as unfit:
             return unfit.reason.message
         return self._departure(port, ending) if port.entry.owed else None
 
@@ -101,7 +101,7 @@ class _Visit:
         try:
             expected, next_step = self._draft(after, checkpoint.next or self._run.step)
             port, ending = await self._play(matcher.owed(self._run), to_the_end=True)
-        except Unfit as unfit:
+        except IncompatibleCode as unfit:
             return unfit.reason.message
         if departure := self._departure(port, ending):
             return departure
@@ -132,7 +132,7 @@ class _Visit:
         match ending:
             case (Raised(error=error), _):
                 return f"It raises {error.type}: {error.message}"
-            case (Misfit(reason=reason), _):
+            case (Incompatible(reason=reason), _):
                 return reason.message
             case None if port.blocked_on and not port.recorded(new := port.blocked_on[0]):
                 instead = f"where the run asked for {owed[0]}" if owed else "which the run did not"
@@ -142,7 +142,7 @@ class _Visit:
         return f"It no longer asks for {owed[0]}." if owed and port.scope == "step" else None
 
     def _draft(self, stored: bytes, step: str) -> tuple[Draft, str]:
-        return fitted_draft(self._engine.roster, self._run, stored, step)
+        return fitted_draft(self._engine.registry, self._run, stored, step)
 
     async def _recorded(
         self, checkpoint: e.VisitEnd, end: e.Event | None, draft: Draft, step: str | None

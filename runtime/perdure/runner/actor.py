@@ -5,7 +5,7 @@ import logging
 import time
 from typing import Protocol
 
-from perdure.core import calls, pace
+from perdure.core import calls, timing
 from perdure.core.decide import MAX_INNOCENT_DEATHS, advance, decide, read
 from perdure.core.live import Live, Moved
 from perdure.core.messages import TICK, Late, Loaded, Report
@@ -13,9 +13,9 @@ from perdure.core.state import Outcome, RunState
 from perdure.core.turn import Turn
 from perdure.runner import clockwatch
 from perdure.runner.attempts import Attempts
-from perdure.runner.limiter import Gates
-from perdure.runner.messages import LETTERS, Message
-from perdure.runner.record import Disowned, Tenancy
+from perdure.runner.limiter import Limiters
+from perdure.runner.messages import INBOX, Message
+from perdure.runner.record import Disowned, RunRecord
 from perdure.runner.stepper import Stepper
 from perdure.runner.tasks import Alarm, Tasks
 from perdure.services import Services
@@ -60,7 +60,7 @@ class RunActor(Actor[Message]):
         host: Host,
         services: Services,
         tasks: Tasks,
-        gates: Gates,
+        limiters: Limiters,
         run_id: str,
         agent: str,
         restart: Restart,
@@ -74,9 +74,9 @@ class RunActor(Actor[Message]):
         """Set when the run has ended or the actor has gone, to the outcome if the run completed."""
         self._host, self._services, self._tasks = host, services, tasks
         self._live = Live(max_restarts=restart.max_restarts, admitted=admitted)
-        self._tenancy = Tenancy(services.store, services.clock, run_id, self._live)
-        self._attempts = Attempts(services, tasks, gates, self._tenancy, self.mailbox.send)
-        self._stepper = Stepper(services, tasks, self._tenancy, self.mailbox.send, self._attempts)
+        self._record = RunRecord(services.store, services.clock, run_id, self._live)
+        self._attempts = Attempts(services, tasks, limiters, self._record, self.mailbox.send)
+        self._stepper = Stepper(services, tasks, self._record, self.mailbox.send, self._attempts)
         self._alarm = Alarm(services.clock, self.look_again)
         self._stored = stored
         self._working = True
@@ -95,7 +95,7 @@ class RunActor(Actor[Message]):
     @property
     def deaths(self) -> int:
         """How often the run's process has died since the run last made progress."""
-        return self._tenancy.run.deaths
+        return self._record.run.deaths
 
     def dismiss(self) -> None:
         """Its slot has been taken away."""
@@ -103,39 +103,39 @@ class RunActor(Actor[Message]):
 
     def seed(self, run: RunState, key: int, draft: Draft) -> None:
         """Begin with a run that was created a moment ago, and need not be read back."""
-        self._tenancy.seed(run, key)
+        self._record.seed(run, key)
         self._stepper.draft = draft
 
     def notify(self) -> None:
         """The run's inbox may have something new."""
-        self.mailbox.send(LETTERS)
+        self.mailbox.send(INBOX)
 
     def look_again(self) -> None:
         self.mailbox.send(TICK)
 
     def has_read(self, position: int) -> bool:
-        return self._tenancy.read >= position
+        return self._record.read >= position
 
     def still_owns(self, owner: int, *, newly_claimed: bool) -> bool:
         """An actor that is releasing its run may yet keep it. Only a new claim proves that it has not."""
-        return self._tenancy.owner == owner and not (self._tenancy.releasing and newly_claimed)
+        return self._record.owner == owner and not (self._record.releasing and newly_claimed)
 
     def waits_for_clock(self, now: float) -> bool:
         """Whether it only waits for a retry, a reconcile, a restart or a rate limit, and runs no tool."""
-        run = getattr(self._tenancy, "run", None)
-        return run is not None and pace.waits_for_clock(run, self._live, now)
+        run = getattr(self._record, "run", None)
+        return run is not None and timing.waits_for_clock(run, self._live, now)
 
     # Receive, decide, commit, act
 
     async def start(self) -> None:
-        tenancy, (stored, self._stored) = self._tenancy, (self._stored, None)
+        record, (stored, self._stored) = self._record, (self._stored, None)
         try:
             if stored:
-                tenancy.accept(stored)
-            elif tenancy.outdated:
-                await tenancy.load()
-            running = frozenset(self._tasks.writing.intersection(tenancy.run.open))
-            await self._turn([Loaded(tenancy.deaths, self._services.store.death_is_certain, running)])
+                record.accept(stored)
+            elif record.outdated:
+                await record.load()
+            running = frozenset(self._tasks.writing.intersection(record.run.open))
+            await self._turn([Loaded(record.deaths, self._services.store.death_is_certain, running)])
         except Disowned:
             self._working, self._disowned = False, True
         if not self._working:
@@ -147,8 +147,8 @@ class RunActor(Actor[Message]):
                 await self._turn(self._note(messages))
             except Disowned:
                 self._working, self._disowned = False, True
-        elif LETTERS in messages:
-            self.mailbox.send(LETTERS)  # For the engine to find.
+        elif INBOX in messages:
+            self.mailbox.send(INBOX)  # For the engine to find.
         return self._working
 
     def _note(self, messages: list[Message]) -> list[Report]:
@@ -157,30 +157,30 @@ class RunActor(Actor[Message]):
         for message in messages:
             if type(message) is FromStep:
                 reports += self._stepper.note(message)
-            elif message is LETTERS:
-                self._tenancy.outdated = True
+            elif message is INBOX:
+                self._record.outdated = True
             elif not isinstance(message, str | FromStep):
                 self._attempts.note(message)
                 reports.append(message)
         return reports
 
     async def _turn(self, reports: list[Report]) -> None:
-        tenancy = self._tenancy
-        if tenancy.outdated:
-            await tenancy.load()
+        record = self._record
+        if record.outdated:
+            await record.load()
         again = False
         while True:
             turn, commit = self._decide(reports, again)
             began = time.perf_counter()
             try:
-                if commit is None or await tenancy.commit(commit):
+                if commit is None or await record.commit(commit):
                     break
             except Exists as taken:
                 self._stepper.refuse_spawn(taken.run_id)
-                await tenancy.load()
+                await record.load()
             except Forgotten as gone:
                 self._stepper.refuse(gone.operation, gone)
-                await tenancy.load()
+                await record.load()
             again = True
         if commit:
             self._host.committed(self, commit, time.perf_counter() - began)
@@ -191,17 +191,17 @@ class RunActor(Actor[Message]):
         self._react(turn.now)
 
     def _decide(self, reports: list[Report], again: bool) -> tuple[Turn, Commit | None]:
-        tenancy, live = self._tenancy, self._live
-        run, now = tenancy.run, tenancy.as_of if again else self._services.clock.now()
-        turn, visit = Turn(run, now, tenancy.blobs), run.visit
+        record, live = self._record, self._live
+        run, now = record.run, record.as_of if again else self._services.clock.now()
+        turn, visit = Turn(run, now, record.blobs), run.visit
         if run.open:
             live.clock = clockwatch.mark(self._services)
             turn.take(calls.retime(run, live, now))
         for report in reports:
             if type(report) is Loaded:
                 turn.take(decide(run, live, report, now))
-        for letter in tenancy.letters:
-            turn.take(read(run, letter))
+        for unread in record.unread:
+            turn.take(read(run, unread))
         for report in reports:
             if type(report) is not Loaded:
                 turn.take(decide(run, live, report, now))
@@ -212,29 +212,29 @@ class RunActor(Actor[Message]):
             self._host.at_checkpoint(self)
         # A retried commit ignores new signals, so keep the run for one more turn to read them, unless we
         # are shutting down.
-        tenancy.releasing = pace.may_rest(run, live, now) and (live.stopping or not again)
-        wake_at = pace.wake_at(run, live, now) if tenancy.releasing else None
-        return turn, tenancy.prepare(turn, moved, wake_at, again)
+        record.releasing = timing.may_rest(run, live, now) and (live.stopping or not again)
+        wake_at = timing.wake_at(run, live, now) if record.releasing else None
+        return turn, record.prepare(turn, moved, wake_at, again)
 
     def _react(self, now: float) -> None:
-        run, live = self._tenancy.run, self._live
+        run, live = self._record.run, self._live
         if run.crash:
             raise Crashed
         if run.outcome and run.ended and not self.over.done():
             self.over.set_result(run.outcome if run.outcome.status == "completed" else None)
-        if run.open or live.flying or live.queued:
+        if run.open or live.running or live.queued:
             self._attempts.follow(run, now)
         if run.open or self._alarm.armed:
-            self._alarm.set(pace.alarm(run, live, now))
+            self._alarm.set(timing.alarm(run, live, now))
         self._stepper.follow(run, now)
-        if live.admitted and (run.hold or run.open) and pace.refit_due(run, live):
+        if live.admitted and (run.hold or run.open) and timing.refit_due(run, live):
             live.refitted = True
             self.mailbox.send(TICK)
-        if self._tenancy.deaths > MAX_INNOCENT_DEATHS >= run.deaths:
-            self._tenancy.deaths = run.deaths
+        if self._record.deaths > MAX_INNOCENT_DEATHS >= run.deaths:
+            self._record.deaths = run.deaths
             self._host.acquit(self)
         # A thread cannot be stopped, so its run stays ours, and the store stays alive until it returns.
-        self._working = not (self._tenancy.releasing or (live.halted and self._attempts.only_threads()))
+        self._working = not (self._record.releasing or (live.halted and self._attempts.only_threads()))
 
     # Stopping
 
@@ -250,18 +250,18 @@ class RunActor(Actor[Message]):
 
     def evict(self) -> None:
         """Another actor has the run now."""
-        self._tenancy.evicted = True
-        self.mailbox.send(LETTERS)
+        self._record.evicted = True
+        self.mailbox.send(INBOX)
 
     def crashed(self, error: Exception) -> None:
         if isinstance(error, Crashed):
-            self.crashes = min(self._tenancy.run.crashes, self.restart.max_restarts)
+            self.crashes = min(self._record.run.crashes, self.restart.max_restarts)
             self._attempts.cut_all()
         else:
             _log.error("%r met an error of its own", self, exc_info=error)
             self.crashes += 1
         self._stepper.close()
-        self._tenancy.outdated, self._tenancy.releasing = True, False
+        self._record.outdated, self._record.releasing = True, False
 
     async def give_up(self, error: Exception) -> None:
         await self._host.set_aside(self, error)
@@ -272,8 +272,8 @@ class RunActor(Actor[Message]):
         self._alarm.set(None)
         if not self.over.done():
             self.over.set_result(None)
-        released = self._tenancy.releasing and not self._disowned
-        self._host.left(self, released=released, unread=self._disowned or LETTERS in self.mailbox)
+        released = self._record.releasing and not self._disowned
+        self._host.left(self, released=released, unread=self._disowned or INBOX in self.mailbox)
 
     def _tell_successor(self, news: Late) -> None:
-        self._host.report_late(self.run_id, news, self._tenancy.blobs)
+        self._host.report_late(self.run_id, news, self._record.blobs)

@@ -16,13 +16,13 @@ from perdure.agents.running import calling
 from perdure.agents.signature import Function
 from perdure.agents.toolbox import ToolCode
 from perdure.core.failures import failure
-from perdure.core.messages import Attempted, Late, Looked
+from perdure.core.messages import Attempted, Late, ReconcileReport
 from perdure.core.operations import ABSENT, Failure, Operation
 from perdure.errors import NeverApplied, NotApplied
-from perdure.runner.limiter import Gate
+from perdure.runner.limiter import Limiter
 from perdure.runner.messages import Message, Sender
-from perdure.runner.record import Tenancy
-from perdure.runner.reporter import Relay
+from perdure.runner.record import RunRecord
+from perdure.runner.reporter import ToolReporter
 from perdure.runner.tasks import Alarm, Tasks, awaits_thread
 from perdure.services import Services
 from perdure.stored.reading import unpack
@@ -45,27 +45,27 @@ class Attempt:
         self,
         services: Services,
         tasks: Tasks,
-        tenancy: Tenancy,
+        record: RunRecord,
         send: Sender,
         op: Operation,
         tool: ToolCode,
         context: contextvars.Context,
-        gate: Gate | None,
+        limiter: Limiter | None,
         now: float,
     ) -> None:
-        """An unknown operation is reconciled, and queues at `gate`. Any other is run, and has queued."""
-        self._services, self._tenancy, self._send = services, tenancy, send
+        """An unknown operation is reconciled, and queues at `limiter`. Any other is run, and has queued."""
+        self._services, self._record, self._send = services, record, send
         self._tasks = tasks
-        self._tool, self._gate = tool, gate
+        self._tool, self._limiter = tool, limiter
         self._intent, self._number = op.intent, op.attempts
         self.reconciling = op.status == "unknown"
         self.harmless = self.reconciling or op.intent.effect == "read"
         self._thread_end: asyncio.Future[Any] | None = None
         settled = op.believe_at is not None and op.believe_at <= now
         self._settled = op.changed if settled else None
-        self._in_gate, self._begun = not self.reconciling, False
+        self._in_limiter, self._begun = not self.reconciling, False
         self._stopped_by: Failure | None = None
-        self._relay = Relay(asyncio.get_running_loop(), send, op, tenancy.blobs)
+        self._reporter = ToolReporter(asyncio.get_running_loop(), send, op, record.blobs)
         self._watchdog = Alarm(services.stopwatch, self._time_out)
         self._reported = False
         self.tidies = False
@@ -111,11 +111,11 @@ class Attempt:
         function = tool.reconcile if self.reconciling else tool.function
         assert function
         try:
-            stored = await patiently(lambda: unpack(services.store, bytes(arguments), self._tenancy.blobs))
+            stored = await patiently(lambda: unpack(services.store, bytes(arguments), self._record.blobs))
             inputs = tool.inputs(stored)
-            if self._gate and not self._in_gate:
-                await self._gate.enter(self._tenancy.run.agent)
-                self._in_gate = True
+            if self._limiter and not self._in_limiter:
+                await self._limiter.enter(self._record.run.agent)
+                self._in_limiter = True
             if (timeout := tool.timeout) is not None:
                 # Where we may be taken for dead while alive, others count the timeout from the intent.
                 if started_at and not (services.store.death_is_certain or self.harmless):
@@ -123,16 +123,16 @@ class Attempt:
                     if timeout <= 0:
                         raise TimeoutError(f"{tool.name} timed out before it could begin")
                 self._watchdog.set(services.stopwatch.now() + timeout)
-            if self._gate:
-                self._gate.begin()
+            if self._limiter:
+                self._limiter.begin()
             self._begun = True
             call = Call(
                 idempotency_key=intent.id,
                 attempt=self._number,
-                run_id=self._tenancy.run_id,
+                run_id=self._record.run_id,
                 deps=services.deps,
                 undoes=intent.undoes,
-                reporter=self._relay,
+                reporter=self._reporter,
             )
             self._call = call
             calling.set(call)
@@ -180,11 +180,11 @@ class Attempt:
         self._watchdog.set(None)
         if not self.harmless:
             self._tasks.writing.discard(self._intent.id)
-        self._relay.flush()
-        if (gate := self._gate) and self._thread_end:  # A read that we gave up on still takes a place.
-            self._thread_end.add_done_callback(lambda _: gate.leave(begun=True))
-        elif gate and self._in_gate:
-            gate.leave(begun=self._begun)
+        self._reporter.flush()
+        if (limiter := self._limiter) and self._thread_end:  # A read that we gave up on still takes a place.
+            self._thread_end.add_done_callback(lambda _: limiter.leave(begun=True))
+        elif limiter and self._in_limiter:
+            limiter.leave(begun=self._begun)
 
         ended = task.done() and not task.cancelled() and not task.exception()
         value, error = task.result() if ended else (None, asyncio.CancelledError())
@@ -194,7 +194,7 @@ class Attempt:
             report = self._outcome(None, RuntimeError(f"its outcome could not be read: {failure(odd).type}"))
         self._send(report)
 
-    def _outcome(self, value: Any, error: BaseException | None) -> Attempted | Looked:
+    def _outcome(self, value: Any, error: BaseException | None) -> Attempted | ReconcileReport:
         result, problem = (
             self._store(value)
             if error is None
@@ -206,7 +206,7 @@ class Attempt:
             if slip := error is None and problem is not None and (value is None or value is False):
                 problem = Failure("TypeError", f"it returned {value}. Raise NotApplied if it finds nothing")
             found = error is None and not slip
-            report = Looked(id_, number, self._settled, found, result, None if nothing else problem)
+            report = ReconcileReport(id_, number, self._settled, found, result, None if nothing else problem)
             report.cut = self._stopped_by is _CUT and not found
             return report
         if error is None:
@@ -234,4 +234,4 @@ class Attempt:
             data, _ = self._tool.result.exact(value, f"The result of {self._tool.name}")
         except Exception as error:
             return ABSENT, failure(error)
-        return blobs.pack(data, self._tenancy.blobs), None
+        return blobs.pack(data, self._record.blobs), None

@@ -6,15 +6,15 @@ import contextvars
 from collections.abc import Callable
 
 from perdure.agents.toolbox import ToolCode
-from perdure.core import calls, pace
-from perdure.core.messages import TICK, Attempted, Equipped, Late, Looked, Report
+from perdure.core import calls, timing
+from perdure.core.messages import TICK, Attempted, Equipped, Late, ReconcileReport, Report
 from perdure.core.operations import Operation, Reason
 from perdure.core.state import RunState
 from perdure.core.status import CODE_REASONS
 from perdure.runner.attempt import Attempt
-from perdure.runner.limiter import Gate, Gates
+from perdure.runner.limiter import Limiter, Limiters
 from perdure.runner.messages import Sender
-from perdure.runner.record import Tenancy
+from perdure.runner.record import RunRecord
 from perdure.runner.tasks import Tasks
 from perdure.services import Services
 from perdure.steps import finding
@@ -26,11 +26,11 @@ class Attempts:
     """Outlives its actor's crashes, so that a late result is still recorded."""
 
     def __init__(
-        self, services: Services, tasks: Tasks, gates: Gates, tenancy: Tenancy, send: Sender
+        self, services: Services, tasks: Tasks, limiters: Limiters, record: RunRecord, send: Sender
     ) -> None:
-        self._services, self._tenancy, self._send = services, tenancy, send
-        self._tasks, self._gates = tasks, gates
-        self._live = tenancy.live
+        self._services, self._record, self._send = services, record, send
+        self._tasks, self._limiters = tasks, limiters
+        self._live = record.live
         self._tools: dict[str, tuple[ToolCode, contextvars.Context]] = {}
         self._running: dict[str, Attempt] = {}
         self._untidy: list[Attempt] = []
@@ -38,7 +38,7 @@ class Attempts:
         """The writes of unknown outcome whose tool is being looked for."""
         self._sought: dict[str, int] = {}
         """Those that have been, each with its `changed` then. One is not sought again until it changes."""
-        self._tickets: dict[str, tuple[asyncio.Task[None], Gate]] = {}
+        self._tickets: dict[str, tuple[asyncio.Task[None], Limiter]] = {}
 
     def equip(self, id_: str, tool: ToolCode, context: contextvars.Context) -> None:
         """Say which tool makes a call, and in which context variables."""
@@ -52,19 +52,19 @@ class Attempts:
         self._live.equipped.clear()
 
     def note(self, report: Report) -> None:
-        if isinstance(report, Looked) or (isinstance(report, Attempted) and report.how != "overdue"):
-            self._live.flying.discard(report.id)
+        if isinstance(report, ReconcileReport) or (isinstance(report, Attempted) and report.how != "overdue"):
+            self._live.running.discard(report.id)
             attempt = self._running.pop(report.id, None)
             if attempt and attempt.tidies:
                 self._untidy.append(attempt)
         elif isinstance(report, Equipped) and report.id in self._searches:
             del self._searches[report.id]
-            self._live.flying.discard(report.id)
+            self._live.running.discard(report.id)
 
     def follow(self, run: RunState, now: float) -> None:
         live = self._live
         for op in run.unfinished():
-            if op.id in live.flying:
+            if op.id in live.running:
                 continue
             if op.status == "started":
                 self._launch(op, now)
@@ -109,22 +109,22 @@ class Attempts:
             attempt.cut()
         elif op and op.final:
             del self._running[id_]
-            self._live.flying.discard(id_)
+            self._live.running.discard(id_)
             self._send(TICK)
 
     def _launch(self, op: Operation, now: float) -> None:
         tool, context = self._tools[op.id]
         if op.status == "started" and op.id in self._tickets:
             del self._tickets[op.id], self._live.queued[op.id]
-        gate = self._gates.of(tool.limit) if tool.limit else None
-        self._live.flying.add(op.id)
+        limiter = self._limiters.of(tool.limit) if tool.limit else None
+        self._live.running.add(op.id)
         self._running[op.id] = Attempt(
-            self._services, self._tasks, self._tenancy, self._send, op, tool, context.copy(), gate, now
+            self._services, self._tasks, self._record, self._send, op, tool, context.copy(), limiter, now
         )
 
     def _settle(self, run: RunState, op: Operation, now: float) -> None:
         """Do what can be done for an unknown outcome."""
-        if op.stuck and not (op.stuck.code in CODE_REASONS and pace.refit_due(run, self._live)):
+        if op.stuck and not (op.stuck.code in CODE_REASONS and timing.refit_due(run, self._live)):
             return
         if op.id not in self._tools and _worth_finding(op):
             if tool := finding.certain(self._services, run, op):
@@ -132,7 +132,7 @@ class Attempts:
                 self._send(TICK)
             elif self._sought.get(op.id) != op.changed:
                 self._sought[op.id] = op.changed
-                self._live.flying.add(op.id)
+                self._live.running.add(op.id)
                 self._searches[op.id] = search = self._tasks.start(self._search(run, op))
                 search.add_done_callback(lambda _: self._end_search(search, op))
                 return
@@ -159,7 +159,7 @@ class Attempts:
                 self.equip(op.id, tool, contextvars.Context())
 
     def _end_search(self, search: asyncio.Task[None], op: Operation) -> None:
-        run = self._tenancy.run
+        run = self._record.run
         if search.cancelled():
             self._sought.pop(op.id, None)
         left_to_step = calls.repeatable(run, op) and not op.stuck
@@ -169,18 +169,18 @@ class Attempts:
         """Hold a place in the limit's queue for exactly these calls."""
         queued = self._live.queued
         for id_ in queued.keys() - wanted:
-            ticket, gate = self._tickets.pop(id_)
+            ticket, limiter = self._tickets.pop(id_)
             ticket.cancel()
             if queued.pop(id_):
-                gate.leave(begun=False)
-        for id_ in [id_ for id_ in self._tenancy.run.open if id_ not in queued] if wanted else ():
+                limiter.leave(begun=False)
+        for id_ in [id_ for id_ in self._record.run.open if id_ not in queued] if wanted else ():
             if id_ in wanted and (limit := self._tools[id_][0].limit):
-                gate = self._gates.of(limit)
+                limiter = self._limiters.of(limit)
                 queued[id_] = False
-                self._tickets[id_] = self._tasks.start(self._wait(id_, gate)), gate
+                self._tickets[id_] = self._tasks.start(self._wait(id_, limiter)), limiter
 
-    async def _wait(self, id_: str, gate: Gate) -> None:
-        await gate.enter(self._tenancy.run.agent)
+    async def _wait(self, id_: str, limiter: Limiter) -> None:
+        await limiter.enter(self._record.run.agent)
         self._live.queued[id_] = True
         self._send(TICK)
 

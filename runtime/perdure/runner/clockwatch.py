@@ -19,7 +19,7 @@ def mark(services: Services) -> ClockMark | None:
     None is a clock that the user has supplied, which is the authority whatever it does.
     """
     global _mark, _process
-    if not services.roster.newest:
+    if not services.registry.newest:
         return CLIENT
     if services.stopwatch is services.clock:
         return None

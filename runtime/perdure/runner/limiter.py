@@ -7,7 +7,7 @@ from perdure.agents.policies import Limit
 from perdure_actors import Clock, seconds
 
 
-class Gate:
+class Limiter:
     """`enter` reserves a place, `begin` counts the call against the rate, and `leave` frees the place.
 
     A call is counted when it really begins, since a commit lies between that and its reservation.
@@ -51,14 +51,14 @@ class Gate:
         self._changed.set()
 
 
-class Gates:
+class Limiters:
     """One queue for each `Limit`, shared by all of a runtime's runs."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._gates: dict[Limit, Gate] = {}
+        self._limiters: dict[Limit, Limiter] = {}
 
-    def of(self, limit: Limit) -> Gate:
-        if limit not in self._gates:
-            self._gates[limit] = Gate(limit, self._clock)
-        return self._gates[limit]
+    def of(self, limit: Limit) -> Limiter:
+        if limit not in self._limiters:
+            self._limiters[limit] = Limiter(limit, self._clock)
+        return self._limiters[limit]

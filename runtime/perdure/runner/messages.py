@@ -6,8 +6,8 @@ from typing import Final, Literal
 from perdure.core.messages import Report
 from perdure.steps.port import FromStep
 
-LETTERS: Final = "letters"
+INBOX: Final = "inbox"
 """The durable inbox has something new."""
 
-Message = Literal["tick", "letters"] | FromStep | Report
+Message = Literal["tick", "inbox"] | FromStep | Report
 Sender = Callable[[Message], None]

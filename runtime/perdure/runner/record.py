@@ -1,7 +1,7 @@
 """An owned run and its copy on disk: loading it, and committing turns through conflicts and faults.
 
-A guarded turn is refused while any letter is unread. It is then decided again, as of the moment at
-which the inbox was read anew, and only an urgent letter refuses that. So a command always comes
+A guarded turn is refused while any command is unread. It is then decided again, as of the moment at
+which the inbox was read anew, and only an urgent command refuses that. So a command always comes
 first, a signal stored before a deadline always beats it, and a flood of signals holds nothing up.
 """
 
@@ -14,12 +14,12 @@ from perdure.core import fold
 from perdure.core.live import Live, Moved
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
-from perdure.core.status import standing
+from perdure.core.status import status_row
 from perdure.core.turn import Turn
 from perdure.stored.retry import patiently
 from perdure_actors import Clock
 from perdure_storage.errors import Stale, StorageError
-from perdure_storage.records import Account, Commit, Guard, Letter, Standing, Stored, Usage
+from perdure_storage.records import Account, Commit, Guard, InboxRow, StatusRow, Stored, Usage
 from perdure_storage.store import Store
 
 _log = logging.getLogger("perdure.storage")
@@ -33,7 +33,7 @@ class Disowned(Exception):
     """The run is no longer this actor's."""
 
 
-class Tenancy:
+class RunRecord:
     run: RunState
 
     def __init__(self, store: Store, clock: Clock, run_id: str, live: Live) -> None:
@@ -42,7 +42,7 @@ class Tenancy:
         self.evicted = False
         self.outdated = True
         self.releasing = False
-        self.letters: list[Letter] = []
+        self.unread: list[InboxRow] = []
         self.read = 0
         self.deaths = 0
         self.blobs: dict[str, bytes] = {}
@@ -58,7 +58,7 @@ class Tenancy:
     def seed(self, run: RunState, key: int) -> None:
         """Begin with a run that was created a moment ago."""
         self.run, self._key, self.outdated = run, key, False
-        self._standing: Standing | None = standing(run)
+        self._status_row: StatusRow | None = status_row(run)
         self._head_due = HEAD_EVERY_EVENTS
         self.live.accounts = [Account(run.id, None, Usage())]
 
@@ -66,15 +66,15 @@ class Tenancy:
         if stored is None or stored.row.owner != self.owner or self.evicted:
             raise Disowned
         row, run = stored.row, fold.restore(stored)
-        self.run, self._key, self.outdated, self._standing = run, row.key, False, None
+        self.run, self._key, self.outdated, self._status_row = run, row.key, False, None
         self.uncommitted = {}
-        self.letters, self.read, self.deaths = stored.letters, row.read, row.deaths
+        self.unread, self.read, self.deaths = stored.unread, row.read, row.deaths
         self._head_due = row.seq - len(stored.events) + _head_interval(stored.head or b"")
-        if (now := standing(run)).status == row.status and (now.reason, now.deaths) == (
+        if (now := status_row(run)).status == row.status and (now.reason, now.deaths) == (
             row.reason,
             row.deaths,
         ):
-            self._standing = now
+            self._status_row = now
         accounts = [Account(run.id, None, row.usage), *stored.ancestors]
         self.live.accounts = [Account(a.run_id, a.budget, a.usage - run.usage) for a in accounts]
 
@@ -85,11 +85,11 @@ class Tenancy:
         """The turn as a commit, or None if it changed nothing. `moved` is the ending that it committed."""
         run, live = self.run, self.live
         self.uncommitted = turn.before
-        if (now := standing(run)) != self._standing:
-            turn.extras.standing = now
+        if (now := status_row(run)) != self._status_row:
+            turn.extras.status_row = now
         read = self.read
-        if self.letters:
-            read = turn.extras.read = self.letters[-1].position
+        if self.unread:
+            read = turn.extras.read = self.unread[-1].position
         if self.releasing:
             turn.extras.release, turn.extras.wake_at = True, wake_at
         if moved and moved.artifacts:
@@ -125,14 +125,14 @@ class Tenancy:
                 self.releasing = False
                 self.accept(stored)
                 return False
-            if self.releasing:  # It did, and a letter has claimed the run again since.
+            if self.releasing:  # It did, and a command has claimed the run again since.
                 raise Disowned from None
         self.uncommitted = {}
         if commit.head:
             self._head_due = self.run.seq + _head_interval(commit.head)
         if extras := commit.extras:
-            self._standing = extras.standing or self._standing
-            self.read, self.letters = extras.read or self.read, []
+            self._status_row = extras.status_row or self._status_row
+            self.read, self.unread = extras.read or self.read, []
         return True
 
     async def _fetch(self) -> Stored | None:

@@ -17,7 +17,7 @@ FLUSH_SECONDS = 0.03
 """How long streamed chunks gather before they are committed together."""
 
 
-class Relay:
+class ToolReporter:
     def __init__(
         self, loop: asyncio.AbstractEventLoop, send: Sender, op: Operation, large: dict[str, bytes]
     ) -> None:

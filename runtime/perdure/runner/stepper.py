@@ -2,15 +2,15 @@
 
 import asyncio
 
-from perdure.core import matcher, pace
-from perdure.core.live import Ask, Entry, Misfit, Moved, Raised
+from perdure.core import matcher, timing
+from perdure.core.live import Ask, Entry, Incompatible, Moved, Raised
 from perdure.core.messages import Dropped, Report
 from perdure.core.operations import REPEATED
 from perdure.core.state import RunState
 from perdure.errors import Conflict
 from perdure.runner.attempts import Attempts
 from perdure.runner.messages import Sender
-from perdure.runner.record import Tenancy
+from perdure.runner.record import RunRecord
 from perdure.runner.tasks import Tasks
 from perdure.services import Services
 from perdure.steps.port import TOLD, FromStep, Port, Quiet
@@ -20,13 +20,13 @@ from perdure.working.draft import Draft
 
 class Stepper:
     def __init__(
-        self, services: Services, tasks: Tasks, tenancy: Tenancy, send: Sender, attempts: Attempts
+        self, services: Services, tasks: Tasks, record: RunRecord, send: Sender, attempts: Attempts
     ) -> None:
         self.draft: Draft | None = None
         """The draft of a run that was created a moment ago, which need not be read back."""
-        self._services, self._tenancy, self._send, self._attempts = services, tenancy, send, attempts
+        self._services, self._record, self._send, self._attempts = services, record, send, attempts
         self._tasks = tasks
-        self._live = tenancy.live
+        self._live = record.live
         self._port: Port | None = None
         self._task: asyncio.Task[None] | None = None
         self._told = False
@@ -39,7 +39,7 @@ class Stepper:
             return ()
         entry = port.entry
         entry.saw_news |= port.ran_on_resume
-        if type(content) is Moved or type(content) is Raised or type(content) is Misfit:
+        if type(content) is Moved or type(content) is Raised or type(content) is Incompatible:
             entry.ending = content
             entry.in_step |= port.scope in REPEATED
         elif type(content) is Ask:
@@ -67,14 +67,14 @@ class Stepper:
         port, live = self._port, self._live
         if port and live.current(run):
             self._answer(run, port)
-            self._watch(port, None if port.busy else pace.patience(run, live, port.entry, now))
+            self._watch(port, None if port.busy else timing.patience(run, live, port.entry, now))
             return
         moved_on = port is not None and run.visit != port.visit
         if moved_on:
-            self._tenancy.blobs.clear()
+            self._record.blobs.clear()
             if live.equipped:
                 self._attempts.forget()
-        if not pace.may_enter(run, live):
+        if not timing.may_enter(run, live):
             self.close()
         elif port and moved_on and port.following and not port.following.done():
             # The same task takes the next step, with the draft that it has just committed.
@@ -113,7 +113,7 @@ class Stepper:
         entry = self._live.entry = Entry(run.seq)
         if run.journal:
             entry.owed = matcher.owed(run)
-        self._port = Port(self._services, self._tenancy, self._send, entry)
+        self._port = Port(self._services, self._record, self._send, entry)
         return self._port
 
     def _answer(self, run: RunState, port: Port) -> None:
@@ -141,6 +141,6 @@ class Stepper:
         await asyncio.sleep(
             patience
         )  # In real time, whatever the clock: we wait for code, not for the world.
-        for _ in range(pace.SETTLING_SPINS):
+        for _ in range(timing.SETTLING_SPINS):
             await asyncio.sleep(0)
         self._send(FromStep(port, Quiet(activity)))

@@ -10,11 +10,11 @@ from typing_extensions import TypeVar
 
 from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
-from perdure.agents.roster import Roster, Unfit
+from perdure.agents.registry import IncompatibleCode, Registry
 from perdure.core import events as e
 from perdure.core.live import Ask
 from perdure.core.operations import Operation
-from perdure.core.state import Brood, Outcome
+from perdure.core.state import ChildGroup, Outcome
 from perdure.core.waits import EAGER
 from perdure.errors import InvalidValue, RunCancelled, RunFailed
 from perdure.steps.port import Port, recorded
@@ -47,8 +47,8 @@ async def spawn(
     tags: creation.Tags | None,
     detached: bool,
 ) -> Child[Any]:
-    brood = Brood("" if run_id is None else checked_name(run_id, "A run's id"), attached=not detached)
-    op = await _spawn(port, [creation.seed(port.services.roster, agent, state)], brood, budget, tags)
+    brood = ChildGroup("" if run_id is None else checked_name(run_id, "A run's id"), attached=not detached)
+    op = await _spawn(port, [creation.seed(port.services.registry, agent, state)], brood, budget, tags)
     return Child(msgspec.json.decode(op.result))
 
 
@@ -73,9 +73,9 @@ async def map_(
     """Three operations, however many the children: spawn them, wait for them, and read their outcomes."""
     if concurrency is not None:
         require_count(concurrency, "concurrency")
-    if not (seeds := [creation.seed(port.services.roster, agent, state) for state in states]):
+    if not (seeds := [creation.seed(port.services.registry, agent, state) for state in states]):
         return []
-    brood = Brood("", len(seeds), min(concurrency or len(seeds), len(seeds)), numbered=True)
+    brood = ChildGroup("", len(seeds), min(concurrency or len(seeds), len(seeds)), numbered=True)
     spawned = await _spawn(port, seeds, brood, None, None)
     brood.name = msgspec.json.decode(spawned.result)
     ids = [brood.child(index) for index in range(brood.count)]
@@ -100,7 +100,11 @@ async def map_(
 
 
 async def _spawn(
-    port: Port, seeds: list[creation.Seed], brood: Brood, budget: Budget | None, tags: creation.Tags | None
+    port: Port,
+    seeds: list[creation.Seed],
+    brood: ChildGroup,
+    budget: Budget | None,
+    tags: creation.Tags | None,
 ) -> Operation:
     agent, now = seeds[0].agent, port.services.clock.now()
     identity = await _as_recorded(port, agent, brood, _identity(brood, [seed.digest for seed in seeds]))
@@ -121,11 +125,11 @@ async def _spawn(
     return await port.perform(ask)
 
 
-def _identity(brood: Brood, digests: list[str]) -> str:
+def _identity(brood: ChildGroup, digests: list[str]) -> str:
     return digest([brood.name, brood.numbered, digests])
 
 
-async def _as_recorded(port: Port, agent: str, brood: Brood, identity: str) -> str:
+async def _as_recorded(port: Port, agent: str, brood: ChildGroup, identity: str) -> str:
     """The digest under which this spawn was recorded, if the child's state has had another shape since.
 
     It is the same spawn if the children's stored inputs, migrated, are those that the step gives now.
@@ -142,14 +146,14 @@ async def _as_recorded(port: Port, agent: str, brood: Brood, identity: str) -> s
         shape = f"{known} {brood.name} {brood.numbered} {brood.count}"
         if unclaimed and shape not in port.spawned_as:
             then = msgspec.structs.replace(brood, name=msgspec.json.decode(name))
-            digests = await port.use_store(functools.partial(_migrated_inputs, port.services.roster, then))
+            digests = await port.use_store(functools.partial(_migrated_inputs, port.services.registry, then))
             port.spawned_as[shape] = _identity(brood, digests) if digests else None
         if port.spawned_as.get(shape) == identity:
             return known
     return identity
 
 
-async def _migrated_inputs(roster: Roster, brood: Brood, store: Store) -> list[str] | None:
+async def _migrated_inputs(registry: Registry, brood: ChildGroup, store: Store) -> list[str] | None:
     """The digests of the children's inputs in the newest version of their agent, if they lead there."""
     digests = []
     if brood.numbered and await store.rows([brood.child(brood.count)]):
@@ -163,8 +167,8 @@ async def _migrated_inputs(roster: Roster, brood: Brood, store: Store) -> list[s
         if stored == reading.PRUNED:
             return None
         try:
-            state = roster.as_newest(created.agent, created.version, bytes(split(stored)["state"]))
-        except Unfit:
+            state = registry.as_newest(created.agent, created.version, bytes(split(stored)["state"]))
+        except IncompatibleCode:
             return None
         digests.append(creation.Seed(created.agent, None, b"", state).digest)
     return digests
@@ -174,7 +178,7 @@ async def _join(port: Port, run_id: str, timeout: Duration | None) -> Operation:
     ask = Ask(port.intent("join", run_id), timeout=timeout_seconds(timeout))
     if ask.intent.id not in port.run.journal:
         row, other = await port.use_store(lambda store: reading.load(store, run_id))
-        if other.ended and row.posted == row.read:  # An unread letter may be its redrive.
+        if other.ended and row.posted == row.read:  # An unread command may be its redrive.
             ask.result = msgspec.Raw(e.encode(other.outcome))
     op = await wait(port, ask)
     require_in_time(op, f"the run {run_id!r}")
@@ -189,5 +193,5 @@ def _value(port: Port, run_id: str, outcome: Outcome) -> Any:
     """A child's result, or the exception that stands for its lack of one."""
     if outcome.status != "completed":
         return reading.no_result(run_id, outcome)
-    code = port.services.roster.code_for(*outcome.agent)
+    code = port.services.registry.code_for(*outcome.agent)
     return (code.result if code else codec_for(Any)).decode(outcome.result, "The child's result")

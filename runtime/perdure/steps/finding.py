@@ -11,7 +11,7 @@ from collections.abc import Collection
 import msgspec
 
 from perdure.agents import toolbox
-from perdure.agents.roster import Unfit
+from perdure.agents.registry import IncompatibleCode
 from perdure.agents.toolbox import ToolCode
 from perdure.core import events as e
 from perdure.core.operations import Operation
@@ -27,7 +27,7 @@ REHEARSAL_SECONDS = 30.0
 
 
 def certain(services: Services, run: RunState, op: Operation) -> ToolCode | None:
-    code = services.roster.code_for(run.agent, run.version)
+    code = services.registry.code_for(run.agent, run.version)
     return toolbox.maker(op.intent, code.tools if code else ())
 
 
@@ -83,8 +83,8 @@ async def _rehearse(
     for scope, resuming in passes:
         if not (owed := {op.id for op in ops if op.intent.scope == scope} - found.keys()):
             continue
-        with contextlib.suppress(Unfit, PerdureError, TimeoutError):
-            draft, step = fitted_draft(services.roster, run, stored, run.step)
+        with contextlib.suppress(IncompatibleCode, PerdureError, TimeoutError):
+            draft, step = fitted_draft(services.registry, run, stored, run.step)
             as_then = msgspec.structs.replace(
                 run,
                 step=step,

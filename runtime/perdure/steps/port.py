@@ -14,7 +14,7 @@ from perdure.agents.running import current
 from perdure.agents.toolbox import ToolCode
 from perdure.bounds import MAX_OPERATIONS
 from perdure.core.events import SignalReceived
-from perdure.core.live import Ask, Entry, Live, Misfit, Moved, Raised
+from perdure.core.live import Ask, Entry, Incompatible, Live, Moved, Raised
 from perdure.core.messages import TICK, Dropped, Fitted, Inherit
 from perdure.core.operations import Intent, Kind, Operation, Scope
 from perdure.core.state import RunState
@@ -49,7 +49,7 @@ class Quiet(Struct):
 
 class FromStep(Struct):
     port: "Port"
-    content: Ask | Moved | Raised | Misfit | Dropped | Fitted | Inherit | Quiet
+    content: Ask | Moved | Raised | Incompatible | Dropped | Fitted | Inherit | Quiet
 
 
 class RunView(Protocol):
@@ -237,7 +237,7 @@ class Port:
     async def tell(self, report: Fitted | Inherit) -> None:
         await self._ask(TOLD, report)
 
-    def conclude(self, ending: Moved | Raised | Misfit, draft: Draft | None) -> None:
+    def conclude(self, ending: Moved | Raised | Incompatible, draft: Draft | None) -> None:
         """Hand in how the entry ended, and the draft for the next if that ending is committed."""
         self._send(FromStep(self, ending))
         self.close()

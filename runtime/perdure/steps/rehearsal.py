@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
-from perdure.agents.roster import Roster
+from perdure.agents.registry import Registry
 from perdure.agents.toolbox import ToolCode
 from perdure.core import events as e
-from perdure.core.live import Ask, Entry, Live, Misfit, Moved, Raised
+from perdure.core.live import Ask, Entry, Incompatible, Live, Moved, Raised
 from perdure.core.operations import Intent, Operation
-from perdure.core.pace import CATCH_UP_SECONDS, SETTLING_SPINS
 from perdure.core.state import RunState
+from perdure.core.timing import CATCH_UP_SECONDS, SETTLING_SPINS
 from perdure.services import Services
 from perdure.steps import branches
 from perdure.steps.port import Port
@@ -21,7 +21,7 @@ from perdure.values import blobs
 from perdure.values.document import document, split
 from perdure.working.draft import Draft
 
-Ending = tuple[Moved | Raised | Misfit, Draft | None]
+Ending = tuple[Moved | Raised | Incompatible, Draft | None]
 Enter = Callable[[Port, Draft], Coroutine[Any, Any, Ending]]
 
 
@@ -122,9 +122,9 @@ class Rehearsal(Port):
         return await self.unpack((await self.perform(Ask(self.intent("value", name, digest)))).result)
 
 
-def fitted_draft(roster: Roster, run: RunState, stored: bytes, step: str) -> tuple[Draft, str]:
-    """A stored draft and its step as today's code has them, or `Unfit`."""
+def fitted_draft(registry: Registry, run: RunState, stored: bytes, step: str) -> tuple[Draft, str]:
+    """A stored draft and its step as today's code has them, or `IncompatibleCode`."""
     fields = split(stored)
-    fit = roster.fit(run.agent, run.version, step, bytes(fields.pop("state")))
+    fit = registry.fit(run.agent, run.version, step, bytes(fields.pop("state")))
     stored = document(fit.code.state.exact(fit.state, "state")[0], fields)
     return Draft(fit.code, fit.state, stored, fields, 0, dict(run.logs)), fit.step

@@ -4,7 +4,7 @@ import contextlib
 
 import msgspec
 
-from perdure.agents.roster import Unfit
+from perdure.agents.registry import IncompatibleCode
 from perdure.agents.toolbox import ToolCode, Undo
 from perdure.core import events as e
 from perdure.core.live import Ask, Moved
@@ -31,7 +31,7 @@ async def roll_back(port: Port, enter: Enter) -> Moved:
     for op in own:
         if op.id not in tools:
             code, why = finding.lack(op)
-            raise Unfit(code, f"Cannot undo {op.intent}: {why}.")
+            raise IncompatibleCode(code, f"Cannot undo {op.intent}: {why}.")
     plan = [(op, tools[op.id].compensation if op.id in tools else None) for op in writes]
     if run.hold:
         await port.tell(Fitted(run.version, run.step, {}))

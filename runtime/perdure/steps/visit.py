@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from perdure.agents.moves import Done, Fail
-from perdure.agents.roster import Unfit
+from perdure.agents.registry import IncompatibleCode
 from perdure.agents.running import current
 from perdure.core import events as e
 from perdure.core.failures import failure
-from perdure.core.live import Misfit, Moved, Raised
+from perdure.core.live import Incompatible, Moved, Raised
 from perdure.core.messages import Fitted
 from perdure.core.operations import Failure, Reason
 from perdure.errors import InvalidValue, ToolFailed
@@ -46,7 +46,7 @@ async def work(port: Port, draft: Draft | None) -> None:
         port = following
 
 
-async def enter(port: Port, draft: Draft | None) -> tuple[Moved | Raised | Misfit, Draft | None]:
+async def enter(port: Port, draft: Draft | None) -> tuple[Moved | Raised | Incompatible, Draft | None]:
     """How the entry ended, and the draft that the next one starts from if this ending is committed."""
     try:
         if port.run.rollback:
@@ -55,10 +55,10 @@ async def enter(port: Port, draft: Draft | None) -> tuple[Moved | Raised | Misfi
         if port.run.origin:
             await _inherit(port)
         return await _visit(port, draft)
-    except Unfit as unfit:
-        return Misfit(unfit.reason), None
+    except IncompatibleCode as unfit:
+        return Incompatible(unfit.reason), None
     except reading.Damaged as error:
-        return Misfit(Reason("damaged", str(error))), None
+        return Incompatible(Reason("damaged", str(error))), None
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt | GeneratorExit):
             raise
@@ -74,7 +74,7 @@ async def _load(port: Port) -> Draft:
         lambda store: reading.document(store, run.id, run.base, run.checkpoint)
     )
     fields = split(stored)
-    fit = port.services.roster.fit(run.agent, run.version, run.step, bytes(fields.pop("state")))
+    fit = port.services.registry.fit(run.agent, run.version, run.step, bytes(fields.pop("state")))
     fitted = Fitted(fit.code.version, fit.step, fit.code.versions, renamed=fit.renamed)
     if fit.migrated:
         stored = document(fit.migrated, fields)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from perdure.agents.roster import Roster
+from perdure.agents.registry import Registry
 from perdure.core import events as e
 from perdure.errors import InvalidValue, NotFound
 from perdure.stored import reading
@@ -74,13 +74,13 @@ async def fields(store: Store, run_id: str, base: int, checkpoint: int) -> dict[
         raise reading.Damaged(run_id, error) from error
 
 
-async def state_at(store: Store, roster: Roster, run_id: str, checkpoint_id: int) -> Any:
+async def state_at(store: Store, registry: Registry, run_id: str, checkpoint_id: int) -> Any:
     state = (await _unpruned(store, run_id, checkpoint_id))["state"]
     # The version at a checkpoint is the run's own, unless a migration or a rollback has changed it since.
     row, _ = await reading.load(store, run_id)
     moved = await store.events(run_id, checkpoint_id, None, (e.RunMigrated.kind, e.RollbackCompleted.kind), 1)
     version = (await Ledger.read(store, run_id)).checkpoints[checkpoint_id].version if moved else row.version
-    return typed_state(roster, row.agent, version, state)
+    return typed_state(registry, row.agent, version, state)
 
 
 async def _unpruned(store: Store, run_id: str, checkpoint_id: int) -> dict[str, Raw]:
@@ -89,10 +89,10 @@ async def _unpruned(store: Store, run_id: str, checkpoint_id: int) -> dict[str, 
     return found
 
 
-def typed_state(roster: Roster, agent: str, version: int, state: Raw) -> Any:
+def typed_state(registry: Registry, agent: str, version: int, state: Raw) -> Any:
     """The state in its type if this process has that, and as plain data if not."""
     try:
-        if code := roster.exact(agent, version):
+        if code := registry.exact(agent, version):
             return code.state.decode(state, "state")
     except InvalidValue:
         pass

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from perdure.agents.agent import Agent, AgentCode
-from perdure.agents.roster import Roster
+from perdure.agents.registry import Registry
 from perdure.core import events as e
 from perdure.core.state import RunState
-from perdure.core.status import standing
+from perdure.core.status import status_row
 from perdure.core.turn import Turn
 from perdure.errors import InvalidValue
 from perdure.values import blobs, exactness
@@ -37,13 +37,13 @@ class Seed(msgspec.Struct):
         return digest_of_fields(self.state)
 
 
-def seed(roster: Roster, agent: Agent[Any, Any] | str, state: object) -> Seed:
+def seed(registry: Registry, agent: Agent[Any, Any] | str, state: object) -> Seed:
     if isinstance(agent, Agent):
         code: AgentCode | None = agent._code
-        if roster.newest and agent._code not in roster:
+        if registry.newest and agent._code not in registry:
             raise InvalidValue(f"{agent!r} is not registered with this runtime. Add it to agents=[...].")
     else:
-        code = roster.newest.get(checked_name(agent, "The agent"))
+        code = registry.newest.get(checked_name(agent, "The agent"))
     if code:
         return Seed(
             code.name, code, *checked_state(code, state), state if isinstance(state, Mapping) else None
@@ -90,7 +90,7 @@ def first_commit(
         turn.take([e.RunStarted(created.version, created.step, starter.versions)])
     else:
         turn.extras.release, turn.extras.wake_at = True, None if created.queued else now
-    turn.extras.standing = standing(run)
+    turn.extras.status_row = status_row(run)
     return NewRun(run_id, created.agent, "", turn.commit(0)), run
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from perdure.core import events as e
 from perdure.core import fold
 from perdure.core.operations import Failure, Inherited, Operation
-from perdure.core.state import Brood, RunState
+from perdure.core.state import ChildGroup, RunState
 from perdure.errors import Conflict, NotFound
 from perdure.stored import reading
 from perdure.values import blobs
@@ -49,7 +49,7 @@ class Ledger:
         """With the step that asked for each."""
         self.checkpoints: dict[int, Mark] = {}
         self.compensated: set[str] = set()
-        self.broods: dict[str, Brood] = {}
+        self.broods: dict[str, ChildGroup] = {}
         self.versions: dict[str, str] = {}
         self.failed = 0
         """The seq at which the run last failed."""

@@ -10,7 +10,7 @@ from perdure.core import events as e
 from perdure.core import fold
 from perdure.core.messages import decode_command
 from perdure.core.state import RunState
-from perdure.core.status import standing
+from perdure.core.status import status_row
 from perdure.errors import StorageError
 from perdure.stored import reading
 from perdure.values import blobs
@@ -133,13 +133,13 @@ class _Examination:
         return None if same else "Its head disagrees with its events."
 
     def _standing(self) -> str | None:
-        row, now = self._row, standing(self._run)
-        if len(self._stored.letters) != row.posted - row.read:
+        row, now = self._row, status_row(self._run)
+        if len(self._stored.unread) != row.posted - row.read:
             return (
-                f"It has {row.posted - row.read} unread messages, but its inbox {len(self._stored.letters)}."
+                f"It has {row.posted - row.read} unread messages, but its inbox {len(self._stored.unread)}."
             )
         pairs = {"step": (row.step, self._run.step), "version": (row.version, now.version)}
-        if not self._stored.letters:  # A backup's rows say that it is parked before its runs have read so.
+        if not self._stored.unread:  # A backup's rows say that it is parked before its runs have read so.
             pairs["status"] = row.status, str(now.status)
         for name, (listed, folded) in pairs.items():
             if listed != folded:
@@ -147,7 +147,7 @@ class _Examination:
         return None
 
     def _inbox(self) -> str | None:
-        for letter in self._stored.letters:
+        for letter in self._stored.unread:
             try:
                 decode_command(letter.body)
             except ValueError:

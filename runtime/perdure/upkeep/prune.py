@@ -181,4 +181,4 @@ def _doubtful(stored: Stored) -> Operation | None:
 
 
 def _busy(stored: Stored) -> bool:
-    return stored.row.owner is not None or bool(stored.letters)
+    return stored.row.owner is not None or bool(stored.unread)

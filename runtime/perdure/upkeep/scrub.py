@@ -14,7 +14,7 @@ from perdure.core import events as e
 from perdure.core import fold
 from perdure.core.operations import ABSENT, NULL, Decision, Failure, Inherited, Reason
 from perdure.core.state import RunState
-from perdure.core.status import standing
+from perdure.core.status import status_row
 from perdure.core.turn import StoredRequest
 from perdure.stored import reading
 from perdure.values import blobs
@@ -49,7 +49,7 @@ async def rewrite(store: Store, run_id: str) -> Rewrite:
             if isinstance(event, e.Requested) and (request := await store.request(event.request)):
                 requests.append(_request(request))
     logs = [log for log in run.logs if log != Artifacts._name]
-    return Rewrite(bodies, e.encode(run), standing(run).message, requests, logs)
+    return Rewrite(bodies, e.encode(run), status_row(run).message, requests, logs)
 
 
 def scrubbed(record: S) -> S:

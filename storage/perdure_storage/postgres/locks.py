@@ -1,6 +1,6 @@
 """The locks that stores take: on being alive, on a schema, and on the rows that a batch will change.
 
-A batch changes many runs, some of them other owners': an ancestor's account, a letter's
+A batch changes many runs, some of them other owners': an ancestor's account, a command's
 addressee. Two batches that took their rows as they came would often deadlock, and the
 server takes a second to notice that. So a batch locks all its rows first, in the order of
 their keys. The rare deadlock that is left, over a new id or a blob, is retried.
@@ -72,7 +72,7 @@ class Wanted(NamedTuple):
             elif isinstance(job, Commit):
                 self.keys.add(job.key)
                 if extras := job.extras:
-                    self.run_ids.update(extras.ancestors, (run_id for run_id, _ in extras.letters))
+                    self.run_ids.update(extras.ancestors, (run_id for run_id, _ in extras.sent))
                     self.parents.update([job.key] if extras.broadcasts or extras.cancellations else [])
                     self.run_ids.update(run_id for each in extras.cancellations for run_id in each.run_ids)
         return self

@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 from perdure_storage.errors import StorageError
 from perdure_storage.postgres import formats, locks, workers
 from perdure_storage.postgres.address import Address
-from perdure_storage.postgres.bell import Bell
 from perdure_storage.postgres.connection import CLOSE_TIMEOUT_SECONDS, Connection, Deadlock, LockTimeout
 from perdure_storage.postgres.held import HeldRows
+from perdure_storage.postgres.notifier import Notifier
 from perdure_storage.postgres.search import search
 from perdure_storage.records import MemoryRow, Worker
 from perdure_storage.sql.batch import Batcher, Job, is_plain, run_all, run_jobs
@@ -54,7 +54,7 @@ class PostgresStore(SqlStore):
         self._agents = tuple(agents)
         self._begin_anew()
         self._reads = Batcher(self._look)
-        self._bell = Bell(self.address.schema, self._read)
+        self._notifier = Notifier(self.address.schema, self._read)
         try:
             await self._reading(create=self._create)
             if agents:
@@ -68,7 +68,7 @@ class PostgresStore(SqlStore):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(CLOSE_TIMEOUT_SECONDS):
                     await self._batcher.drain()
-                    await self._bell.close()
+                    await self._notifier.close()
                     self._closed = True
                     await self._batcher.drain()
                     await self._reads.drain()
@@ -92,7 +92,7 @@ class PostgresStore(SqlStore):
         return [worker for worker in await self._read(workers.live) if worker.id not in self._given_up]
 
     async def changed(self) -> None:
-        await self._bell.wait()
+        await self._notifier.wait()
 
     def _notice_loss(self) -> None:
         if self._writer and self._writer.lost and not self._closed:
@@ -152,7 +152,7 @@ class PostgresStore(SqlStore):
         for _ in range(locks.DEADLOCK_RETRIES):
             with contextlib.suppress(Deadlock):
                 results = await _run_batch(db, owner, jobs)
-                self._bell.ring()
+                self._notifier.ring()
                 return results
             await asyncio.sleep(random.uniform(0, 0.05))
         raise StorageError(f"{self.address}: a transaction met one deadlock after another. Try again.")
@@ -179,7 +179,7 @@ class PostgresStore(SqlStore):
         if self._reader is None or self._reader.lost:
             async with Connection.opening(self.address) as db:
                 await formats.join(db, create=create)
-                await self._bell.listen(db)
+                await self._notifier.listen(db)
                 # The best index for a list of runs depends on the values asked for.
                 await db.run("SET plan_cache_mode = force_custom_plan")
                 self._refuse_if_closed()

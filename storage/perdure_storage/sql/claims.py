@@ -80,8 +80,8 @@ async def _take(db: Session, owner: int, keys: list[int], now: float) -> list[St
     return [await queries.complete(db, rows[key]) for key in keys if key in rows]
 
 
-async def owned(db: Session, owner: int, with_letters: bool) -> list[tuple[str, str]]:
-    sql = f"SELECT id, agent FROM runs WHERE owner = ? {'AND posted > read' if with_letters else ''}"
+async def owned(db: Session, owner: int, with_unread: bool) -> list[tuple[str, str]]:
+    sql = f"SELECT id, agent FROM runs WHERE owner = ? {'AND posted > read' if with_unread else ''}"
     return [(row[0], row[1]) for row in await db.rows(sql, owner)]
 
 

@@ -1,11 +1,11 @@
-"""Creating a run, committing a change to it, and posting it a letter."""
+"""Creating a run, committing a change to it, and posting it a command."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
 from perdure_storage.errors import Exists, Forgotten, Stale
-from perdure_storage.records import Commit, Extras, Guard, Letter, NewRun, Post, Receipt, Stored
+from perdure_storage.records import Commit, Extras, Guard, InboxRow, NewRun, Post, Receipt, Stored
 from perdure_storage.sql import memory, queries
 from perdure_storage.sql.session import KEY_OF, Session, Work, marks, slices
 from perdure_storage.sql.waking import at_once
@@ -38,14 +38,14 @@ async def append_all(db: Session, owner: int, commits: Sequence[Commit]) -> None
     logs = [(c.key, *row) for c in commits for row in c.logs]
     heads = [(c.key, c.seq + len(c.events), c.head) for c in commits if c.head]
     if not await db.append(runs, events, logs, heads):
-        raise Stale("the run has another owner, has moved on, or has unread letters")
+        raise Stale("the run has another owner, has moved on, or has unread commands")
 
 
 def committing(owner: int, commit: Commit) -> Work[None]:
     async def work(db: Session) -> None:
         await append_all(db, owner, [commit])
         if extras := commit.extras:
-            await _stand(db, commit, extras)
+            await _update_row(db, commit, extras)
             await _charge(db, commit, extras)
             await _attach(db, commit, extras)
             await _reach_out(db, owner, commit, extras)
@@ -84,7 +84,7 @@ async def post(db: Session, owner: int, post: Post, check: Callable[[Stored], bo
         sql = "SELECT seq FROM message_ids WHERE run = ? AND id = ?"
         if earlier := await db.rows(sql, row.key, post.message_id):
             return Receipt(earlier[0][0], repeated=True)
-    stored = await queries.complete(db, row, letters=post.urgent or row.owner is None)
+    stored = await queries.complete(db, row, with_unread=post.urgent or row.owner is None)
     matters = check(stored)
     if post.below:
         await _deliver_below(db, post.at, post.below, [row.id])
@@ -93,32 +93,32 @@ async def post(db: Session, owner: int, post: Post, check: Callable[[Stored], bo
     if post.message_id is not None:
         sql = "INSERT INTO message_ids (run, id, seq) VALUES (?, ?, ?)"
         await db.run(sql, row.key, post.message_id, row.seq)
-    letter = Letter(row.posted + 1, post.at, post.body)
-    await db.run("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", row.key, *letter)
+    posted = InboxRow(row.posted + 1, post.at, post.body)
+    await db.run("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", row.key, *posted)
     await db.run(
         "UPDATE runs SET posted = ?, urgent = coalesce(?, urgent), owner = coalesce(owner, ?), wake_at = NULL"
         " WHERE key = ?",
-        *(letter.position, letter.position if post.urgent else None, owner, row.key),
+        *(posted.position, posted.position if post.urgent else None, owner, row.key),
     )
     await _link(db, row.key, post.blobs, artifact=False)
     if row.owner is not None:
-        return Receipt(row.seq, letter.position)
-    stored.letters.append(letter)
-    stored.row = msgspec.structs.replace(row, owner=owner, posted=letter.position, wake_at=None)
-    return Receipt(row.seq, letter.position, stored)
+        return Receipt(row.seq, posted.position)
+    stored.unread.append(posted)
+    stored.row = msgspec.structs.replace(row, owner=owner, posted=posted.position, wake_at=None)
+    return Receipt(row.seq, posted.position, stored)
 
 
-async def _stand(db: Session, commit: Commit, extras: Extras) -> None:
+async def _update_row(db: Session, commit: Commit, extras: Extras) -> None:
     changes: dict[str, object] = {}
-    if standing := extras.standing:
+    if now := extras.status_row:
         changes |= {
-            "status": standing.status,
-            "reason": standing.reason,
-            "message": standing.message,
-            "version": standing.version,
-            "deaths": standing.deaths,
-            "ended_at": commit.at if standing.ended else None,
-            "budget": standing.budget and _encode(standing.budget),
+            "status": now.status,
+            "reason": now.reason,
+            "message": now.message,
+            "version": now.version,
+            "deaths": now.deaths,
+            "ended_at": commit.at if now.ended else None,
+            "budget": now.budget and _encode(now.budget),
         }
     if extras.release:
         due = extras.wake_at is not None and extras.wake_at <= commit.at
@@ -166,7 +166,7 @@ async def _attach(db: Session, commit: Commit, extras: Extras) -> None:
 async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) -> None:
     for child in extras.children:
         await create(db, owner, child)
-    for run_id, body in extras.letters:
+    for run_id, body in extras.sent:
         if not await _deliver(db, commit.at, body, "id = ?", run_id) and run_id in extras.bounces:
             await _deliver(db, commit.at, extras.bounces[run_id], "key = ?", commit.key)
     if extras.lent:
@@ -177,10 +177,10 @@ async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) ->
         )
     for body in extras.broadcasts:
         await _deliver(db, commit.at, body, f"{_DESCENDANTS} AND ended_at IS NULL", commit.key)
-    for run_ids, letter, below in extras.cancellations:
+    for run_ids, own, below in extras.cancellations:
         for ids in slices(run_ids):
-            if letter:
-                await _deliver(db, commit.at, letter, f"id IN ({marks(ids)})", *ids, urgent=True)
+            if own:
+                await _deliver(db, commit.at, own, f"id IN ({marks(ids)})", *ids, urgent=True)
         await _deliver_below(db, commit.at, below, run_ids)
 
 
@@ -188,7 +188,7 @@ async def _deliver_below(db: Session, at: float, body: bytes, run_ids: Sequence[
     """Reach every attached descendant, a generation at a time.
 
     Each generation's rows are locked before its children are looked for, and a run with an unread
-    urgent letter cannot spawn. So no child that is being created meanwhile is missed.
+    urgent command cannot spawn. So no child that is being created meanwhile is missed.
     """
     while run_ids:
         children: list[str] = []
@@ -207,8 +207,8 @@ async def _deliver(
     """Whether any run was reached."""
     sql = f"{_DELIVER} WHERE {where} RETURNING key, posted"
     if reached := await db.rows(sql, int(urgent), at_once(at), *parameters):
-        letters = [(key, position, at, body) for key, position in reached]
-        await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", letters)
+        rows = [(key, position, at, body) for key, position in reached]
+        await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", rows)
     return bool(reached)
 
 

@@ -10,7 +10,7 @@ from perdure_storage.records import (
     Allowance,
     EventRow,
     Filter,
-    Letter,
+    InboxRow,
     RequestRow,
     RunRow,
     Stored,
@@ -58,7 +58,7 @@ async def load(db: Session, run_id: str) -> Stored | None:
     return await complete(db, found) if found else None
 
 
-async def complete(db: Session, row: RunRow, *, letters: bool = True) -> Stored:
+async def complete(db: Session, row: RunRow, *, with_unread: bool = True) -> Stored:
     """All that it takes to act on the run of this row."""
     heads = await db.rows("SELECT seq, body FROM heads WHERE run = ?", row.key)
     seq, head = heads[0] if heads else (0, None)
@@ -66,9 +66,9 @@ async def complete(db: Session, row: RunRow, *, letters: bool = True) -> Stored:
     if seq < row.seq:
         tail = await db.rows(f"{_EVENTS} WHERE run = ? AND seq > ? ORDER BY seq", row.key, seq)
         stored.events = list(map(EventRow._make, tail))
-    if letters and row.posted > row.read:
+    if with_unread and row.posted > row.read:
         sql = "SELECT position, at, body FROM inbox WHERE run = ? ORDER BY position"
-        stored.letters = list(map(Letter._make, await db.rows(sql, row.key)))
+        stored.unread = list(map(InboxRow._make, await db.rows(sql, row.key)))
     if row.parent is not None:
         stored.ancestors = [account for account in await accounts(db, row.key) if account.run_id != row.id]
     return stored

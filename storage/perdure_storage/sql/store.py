@@ -86,8 +86,8 @@ class SqlStore(ABC):
         found = await self._read(lambda db: claims.suspects(db, wants, max_deaths))
         return min((wake_at for wake_at, _ in found), default=None)
 
-    async def owned(self, *, with_letters: bool) -> list[tuple[str, str]]:
-        return await self._read(lambda db: claims.owned(db, self.owner, with_letters))
+    async def owned(self, *, with_unread: bool) -> list[tuple[str, str]]:
+        return await self._read(lambda db: claims.owned(db, self.owner, with_unread))
 
     async def reap(self) -> int:
         dead = await self._dead(await self._owners())

@@ -98,12 +98,12 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking) -> tuple[int, int
         for table in TABLES:
             db.execute(f"INSERT INTO backup.{table} SELECT * FROM {table}")
         db.execute("UPDATE backup.runs SET owner = NULL, wake_at = 0 WHERE owner IS NOT NULL")
-        # An unread letter may be the redrive of a run that has ended.
+        # An unread command may be the redrive of a run that has ended.
         unfinished = "ended_at IS NULL OR posted > read"
         db.execute(
             "INSERT INTO backup.inbox (run, position, at, body)"
             f" SELECT key, posted + 1, ?, ? FROM backup.runs WHERE {unfinished}",
-            [parking.at, parking.letter],
+            [parking.at, parking.body],
         )
         db.execute(f"UPDATE backup.runs SET posted = posted + 1, wake_at = 0 WHERE {unfinished}")
         parked = db.execute(

@@ -10,8 +10,8 @@ import contextlib
 import logging
 
 from perdure import Context
-from perdure.agents.roster import Unfit
-from perdure.core.pace import CATCH_UP_SECONDS
+from perdure.agents.registry import IncompatibleCode
+from perdure.core.timing import CATCH_UP_SECONDS
 from perdure.values import exactness
 from perdure.values.digest import digest
 
@@ -55,7 +55,7 @@ async def require_kept(changed: Digests, ctx: Context, tool: str) -> None:
             if not (lost := [name for name, old in changed.items() if now.get(name) == old]):
                 return
             await asyncio.sleep(CATCH_UP_SECONDS / _LOOKS)
-    raise Unfit(
+    raise IncompatibleCode(
         "diverged",
         f"The tool {tool} changed {', '.join(lost)} when it ran. A recorded call does not run again, so that"
         f" change would now be lost. {_ADVICE} To go on without the change, use"

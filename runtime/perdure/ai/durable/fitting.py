@@ -16,7 +16,7 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from perdure import Context
 from perdure.agents import fitting
-from perdure.agents.roster import Unfit
+from perdure.agents.registry import IncompatibleCode
 from perdure.ai.durable import keys
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
@@ -79,7 +79,7 @@ def _at_stake(run: RunState) -> Iterator[Operation]:
 
 def _obstacle(
     op: Operation, capability: kit.BaseDurabilityCapability[Any], large: Mapping[str, bytes]
-) -> Unfit | None:
+) -> IncompatibleCode | None:
     """Only function tools can be judged: other toolsets list theirs while the agent runs."""
     toolset_id, _, name = op.intent.name.removeprefix(f"{capability.name}.").rpartition(".")
     leaves: list[AbstractToolset[Any]] = []

@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from perdure_storage.errors import Stale
-from perdure_storage.records import Cancellation, Guard, Letter, Post, Receipt
-from support.stores import AGENT, change, new_run, row, send, standing
+from perdure_storage.records import Cancellation, Guard, InboxRow, Post, Receipt
+from support.stores import AGENT, change, new_run, row, send, status_row
 
 
 async def bodies(store, run_id):
-    return [letter.body for letter in (await store.load(run_id)).letters]
+    return [letter.body for letter in (await store.load(run_id)).unread]
 
 
 async def test_letters_wait_in_order_until_a_commit_reads_them(store, other):
@@ -18,13 +18,13 @@ async def test_letters_wait_in_order_until_a_commit_reads_them(store, other):
     await store.create(new_run("b"))
     assert await send(other, "a", b"one") == Receipt(seq=1, position=1)
     assert await send(other, "a", b"two") == Receipt(seq=1, position=2)
-    assert (await store.load("a")).letters == [Letter(1, 5.0, b"one"), Letter(2, 5.0, b"two")]
-    assert await store.owned(with_letters=True) == [("a", AGENT)]
+    assert (await store.load("a")).unread == [InboxRow(1, 5.0, b"one"), InboxRow(2, 5.0, b"two")]
+    assert await store.owned(with_unread=True) == [("a", AGENT)]
 
     await store.commit(change(key, 1, read=1))
     assert await bodies(store, "a") == [b"two"]
     await store.commit(change(key, 2, read=2))
-    assert await store.owned(with_letters=True) == []
+    assert await store.owned(with_unread=True) == []
     assert await send(other, "a", b"three") == Receipt(seq=3, position=3)
 
 
@@ -80,14 +80,14 @@ async def test_a_check_sees_every_letter_before_its_own(store, other):
         await store.create(new_run(run_id))
 
     def decide(who, run_id):
-        return who.post(Post(run_id, 5.0, b"decision"), lambda stored: not stored.letters)
+        return who.post(Post(run_id, 5.0, b"decision"), lambda stored: not stored.unread)
 
     await asyncio.gather(*(decide(store, i) for i in ids), *(decide(other, i) for i in reversed(ids)))
     assert [await bodies(store, run_id) for run_id in ids] == [[b"decision"]] * 10
 
 
 @pytest.mark.parametrize("which", ["urgent", "any"])
-@pytest.mark.parametrize("extras", [{}, {"standing": standing("completed")}])
+@pytest.mark.parametrize("extras", [{}, {"status_row": status_row("completed")}])
 async def test_an_unread_letter_refuses_a_guarded_commit(store, other, which, extras):
     key = await store.create(new_run("a"))
     await send(other, "a")
@@ -136,7 +136,7 @@ async def test_a_letter_from_a_commit_makes_an_unowned_run_due(store):
     for run_id, wake_at in waking.items():
         await store.create(new_run(run_id, release=True, wake_at=wake_at))
 
-    await store.commit(change(key, 1, letters=[(to, b"news") for to in (*waking, "owned", "missing")]))
+    await store.commit(change(key, 1, sent=[(to, b"news") for to in (*waking, "owned", "missing")]))
 
     assert [(await row(store, to)).wake_at for to in (*waking, "owned")] == [0, 0, 0, None]
     assert [await bodies(store, to) for to in (*waking, "owned")] == [[b"news"]] * 4
@@ -146,7 +146,7 @@ async def test_a_broadcast_reaches_the_children_that_have_not_ended(store):
     key = await store.create(new_run("root"))
     await store.create(new_run("attached", parent="root", attached=True))
     await store.create(new_run("detached", parent="root"))
-    await store.create(new_run("ended", parent="root", attached=True, standing=standing("completed")))
+    await store.create(new_run("ended", parent="root", attached=True, status_row=status_row("completed")))
     await store.create(new_run("grandchild", parent="attached", attached=True))
 
     await store.commit(
@@ -164,11 +164,11 @@ async def test_owners_that_write_to_each_other_lose_no_letter(store, other):
     async def write(run_id):
         for seq in range(1, 11):
             letters = [(to, run_id.encode()) for to in owners if to != run_id]
-            await owners[run_id].commit(change(keys[run_id], seq, letters=letters))
+            await owners[run_id].commit(change(keys[run_id], seq, sent=letters))
 
     await asyncio.gather(*map(write, owners))
     for run_id in owners:
-        assert [letter.position for letter in (await store.load(run_id)).letters] == list(range(1, 31))
+        assert [letter.position for letter in (await store.load(run_id)).unread] == list(range(1, 31))
 
 
 async def test_changed_returns_after_another_store_writes(store, other):

@@ -29,7 +29,7 @@ def stale(run: RunState, entry: Entry) -> list[Operation]:
 
 def to_reconcile(run: RunState, live: Live) -> list[Operation]:
     """The unknown outcomes that only a reconcile can settle."""
-    unknown = [op for op in run.unfinished() if op.status == "unknown" and op.id not in live.flying]
+    unknown = [op for op in run.unfinished() if op.status == "unknown" and op.id not in live.running]
     return [op for op in unknown if not op.stuck and not calls.repeatable(run, op)]
 
 
@@ -45,7 +45,7 @@ def attempt_times(run: RunState, live: Live) -> list[float]:
 
 def in_flight(run: RunState, live: Live, now: float) -> bool:
     """Whether a call is running, or about to."""
-    if live.flying or any(op.status == "started" for op in run.unfinished()):
+    if live.running or any(op.status == "started" for op in run.unfinished()):
         return True
     return any(when <= now + LINGER_SECONDS for when in attempt_times(run, live))
 
@@ -91,7 +91,7 @@ def refit_due(run: RunState, live: Live) -> bool:
 
 
 def may_enter(run: RunState, live: Live) -> bool:
-    if not live.admitted or live.stopping or live.flying or live.current(run):
+    if not live.admitted or live.stopping or live.running or live.current(run):
         return False
     if not ready(run):
         return bool(run.hold and run.hold.code in CODE_REASONS and refit_due(run, live) and not run.crash)
@@ -108,7 +108,7 @@ def may_rest(run: RunState, live: Live, now: float) -> bool:
         return False
     if live.admitted and not live.stopping and refit_due(run, live):
         return False
-    return not (live.flying or (run.open and in_flight(run, live, now)))
+    return not (live.running or (run.open and in_flight(run, live, now)))
 
 
 def next_deadline(run: RunState, live: Live) -> float | None:
@@ -126,7 +126,7 @@ def alarm(run: RunState, live: Live, now: float) -> float | None:
 
 
 def wake_at(run: RunState, live: Live, now: float) -> float | None:
-    """When a resting run needs an actor again, if no letter comes first."""
+    """When a resting run needs an actor again, if no command comes first."""
     times = [next_deadline(run, live), *(op.check_at for op in to_reconcile(run, live))]
     unknown = [op for op in run.unfinished() if op.status == "unknown"]
     if refit_due(run, live) or (ready(run) and not unknown):
@@ -139,8 +139,8 @@ def wake_at(run: RunState, live: Live, now: float) -> float | None:
 def waits_for_clock(run: RunState, live: Live, now: float) -> bool:
     """Whether nothing but time keeps the actor from going on, so that a test may skip ahead."""
     ops = [op for op in run.unfinished() if op.intent.kind == "effect"]
-    # A reconcile counts as flying while it queues for its tool's limit.
-    if live.flying - {op.id for op in ops if op.status == "unknown" and live.equipped.get(op.id)}:
+    # A reconcile counts as running while it queues for its tool's limit.
+    if live.running - {op.id for op in ops if op.status == "unknown" and live.equipped.get(op.id)}:
         return False
     later = any(max(op.due or 0, op.check_at or 0) > now for op in ops)
-    return bool(later or run.crash or live.queued or live.flying)
+    return bool(later or run.crash or live.queued or live.running)

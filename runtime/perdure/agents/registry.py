@@ -12,7 +12,7 @@ from perdure.values.text import choices, storable
 from perdure_storage.records import Want
 
 
-class Unfit(Exception):
+class IncompatibleCode(Exception):
     """Today's code cannot run a stored run."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -29,7 +29,7 @@ class Fit(msgspec.Struct):
     renamed: dict[str, str] = {}
 
 
-class Roster:
+class Registry:
     def __init__(self, agents: Iterable[Agent[Any, Any]]) -> None:
         self._codes: dict[tuple[str, int], AgentCode] = {}
         self.newest: dict[str, AgentCode] = {}
@@ -60,17 +60,17 @@ class Roster:
         return max(newer, key=lambda code: (version in code.migrations, code.version), default=None)
 
     def as_newest(self, name: str, version: int, state: bytes) -> Any:
-        """A stored state in the type of its agent's newest version, or `Unfit`."""
+        """A stored state in the type of its agent's newest version, or `IncompatibleCode`."""
         code = self.newest.get(name)
         if code and 0 < version < code.version:
             return _migrate(code, version, "", state).state
         return self.fit(name, version, code.first_step if code else "", state).state
 
     def fit(self, name: str, version: int, step: str, state: bytes) -> Fit:
-        """Decode a stored state for today's code, migrating it if need be, or raise `Unfit`."""
+        """Decode a stored state for today's code, migrating it if need be, or raise `IncompatibleCode`."""
         code = self.code_for(name, version)
         if code is None:
-            raise Unfit(
+            raise IncompatibleCode(
                 "version_mismatch",
                 f"The run is on version {version} of agent {name!r}, which is newer than any here."
                 " Keep a worker of that version up.",
@@ -86,11 +86,11 @@ class Roster:
                 fit = _migrate(code, version, step, state)
         except InvalidValue as error:
             advice = "Restore the old type, or raise the agent's version and add a migration."
-            raise Unfit(
+            raise IncompatibleCode(
                 "state_mismatch", f"The stored {error}. {advice if version else ''}".rstrip()
             ) from None
         if fit.step not in code.steps:
-            raise Unfit(
+            raise IncompatibleCode(
                 "step_missing",
                 f"Agent {name!r} has no step {fit.step!r} any more. {choices(fit.step, code.steps)}"
                 " Keep the old name with step(name=...), or rename it in a migration.",
@@ -100,7 +100,7 @@ class Roster:
 
 def _migrate(code: AgentCode, version: int, step: str, state: bytes) -> Fit:
     if version not in code.migrations:
-        raise Unfit(
+        raise IncompatibleCode(
             "version_mismatch",
             f"The run is on version {version} of agent {code.name!r}, and the code is version {code.version}."
             f" Register the old version too, or add @agent.migrate(from_version={version}).",
@@ -125,9 +125,9 @@ def _migrate(code: AgentCode, version: int, step: str, state: bytes) -> Fit:
     return Fit(code, renamed.get(step, step), decoded, migrated, renamed)
 
 
-def _faulty(from_version: int, fault: str) -> Unfit:
+def _faulty(from_version: int, fault: str) -> IncompatibleCode:
     message = f"The migration from version {from_version} {fault}. Fix it and deploy again."
-    return Unfit("version_mismatch", message)
+    return IncompatibleCode("version_mismatch", message)
 
 
 def _require_whole(code: AgentCode) -> None:

@@ -20,7 +20,7 @@ PAUSE_SECONDS = 0.05
 POLL_SECONDS = 1.0
 
 
-class Bell:
+class Notifier:
     """Rings, and hears the others ring, at most once in each pause."""
 
     def __init__(self, channel: str, read: Callable[[Work[int]], Awaitable[int]]) -> None:
