@@ -10,7 +10,7 @@ from perdure_storage.store import Store
 
 @dataclass(frozen=True, slots=True)
 class Services:
-    """Passive on purpose. Never add a part of the engine here, or every layer could reach every other."""
+    """Plain dependencies only. A part of the engine here would let every layer reach every other."""
 
     store: Store
     clock: Clock

@@ -36,13 +36,13 @@ def a_write_in_flight_at_a_death_is_run_again(patch):
 
 @bug("landed twice|ledger is wrong|has given up")
 def a_reconcile_is_believed_before_the_request_has_settled(patch):
-    real = calls.looked
+    real = calls.reconciled
 
-    def looked(run, report, now):
+    def reconciled(run, report, now):
         op = run.journal.get(report.id)
         return real(run, msgspec.structs.replace(report, settled=op and op.changed), now)
 
-    patch(calls, "looked", looked)
+    patch(calls, "reconciled", reconciled)
 
 
 @bug("landed twice|ledger is wrong|has given up", cuts=0.5, **UNEVENTFUL)

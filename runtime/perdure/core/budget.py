@@ -17,7 +17,10 @@ def budgets(run: RunState, live: Live) -> list[tuple[Account, Allowance]]:
 
 
 def refusal(run: RunState, live: Live, charge: Usage, now: float | None) -> Reason | None:
-    """With no `now`, deadlines are left out: work that is already done is not refused for being late."""
+    """Why a budget forbids this charge, if one does.
+
+    Pass no `now` to ignore deadlines, so that work which is already done is not refused for being late.
+    """
     if run.budget is None and len(live.accounts) < 2:
         return None
     for account, budget in budgets(run, live):

@@ -87,12 +87,18 @@ def attempted(run: RunState, live: Live, report: Attempted, now: float) -> Outpu
 
 
 def lost(live: Live, op: Operation, now: float, *, certain: bool, running: bool, excused: bool) -> Outputs:
-    """Nobody is left to report on this attempt. Unless its end is `certain`, it may still be running."""
+    """Record an attempt whose actor has gone, and so will never report its outcome.
+
+    A read is tried again, and a write becomes unknown. `certain`: the process that made the attempt is known
+    to have stopped. `running`: a thread of this process is still making it. `excused`: the attempt does not
+    count against the tool's limit.
+    """
     intent = op.intent
     error = Failure("Interrupted", "the process stopped before the outcome was recorded")
     if intent.effect == "read":
         yield e.Deferred(op.id, intent.name, error, excused=excused)
         return
+    # A reconcile that finds nothing can be trusted only once the attempt is surely over.
     if certain and not running:
         believe_at = now + intent.settle
     elif intent.timeout is not None and not (op.overdue or running):
@@ -102,7 +108,8 @@ def lost(live: Live, op: Operation, now: float, *, certain: bool, running: bool,
     yield e.Unknown(op.id, intent.name, error, believe_at=believe_at, excused=excused, clock=live.clock)
 
 
-def looked(run: RunState, report: ReconcileReport, now: float) -> Outputs:
+def reconciled(run: RunState, report: ReconcileReport, now: float) -> Outputs:
+    """Act on what a reconcile found. The write runs again only if it found nothing after `believe_at`."""
     op = run.journal.get(report.id)
     if op is None or op.status != "unknown" or op.attempts != report.attempt or report.cut:
         return
@@ -124,7 +131,7 @@ def looked(run: RunState, report: ReconcileReport, now: float) -> Outputs:
 
 
 def heard_late(run: RunState, news: Late) -> Outputs:
-    """A thread that was given up for lost is still running, or has ended."""
+    """Record what the run's former owner says of a write: that it is still running, or how it ended."""
     op = run.journal.get(news.effect)
     if op is None or op.attempts != news.attempt or op.status not in ("pending", "unknown"):
         return
@@ -148,6 +155,7 @@ def retime(run: RunState, live: Live, now: float) -> Outputs:
 
 
 def equipped(run: RunState, report: Equipped) -> Outputs:
+    """Park an unknown write that this process has no code to settle, or unpark one for which it has."""
     op = run.journal.get(report.id)
     if op and op.status == "unknown" and op.stuck != report.lack:
         name = op.intent.name

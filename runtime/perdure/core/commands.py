@@ -79,7 +79,7 @@ def obey(run: RunState, command: m.Command) -> Outputs:
 
 
 def admit_signal(run: RunState, unread: int) -> None:
-    """Raise unless the run takes another signal. One that is stored is recorded, even past the run's end."""
+    """Raise if the run cannot take another signal. Once stored, it is recorded even if the run ends."""
     _require_unended(run)
     if unread + sum(map(len, run.signals.values())) >= MAX_WAITING_SIGNALS:
         raise Conflict(f"Run {run.id!r} has {MAX_WAITING_SIGNALS:,} signals waiting. Let it catch up.")

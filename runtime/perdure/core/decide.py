@@ -1,4 +1,4 @@
-"""`(run, message, now) -> events`: the way into the rules."""
+"""The entry points of the rules: `read` a command, `decide` on a report, then `advance` the run."""
 
 import contextlib
 
@@ -20,11 +20,12 @@ from perdure_storage.records import InboxRow, Usage
 MAX_INNOCENT_DEATHS = 2
 """A run whose process dies more often than this, with no progress in between, is a suspect."""
 ALONE_FROM_DEATHS = 4
+"""From this many deaths a suspect runs alone, so that the next death can be blamed on it."""
 MAX_DEATHS = ALONE_FROM_DEATHS + 3
 
 
 def read(run: RunState, unread: InboxRow) -> Outputs:
-    """A stored command, as of the time that it was stored. One that no longer applies does nothing."""
+    """Apply a command from the inbox, as of when it was stored. One that no longer applies does nothing."""
     yield from waits.settle(run, unread.at)
     with contextlib.suppress(PerdureError):
         yield from commands.obey(run, m.decode_command(unread.body))
@@ -37,7 +38,7 @@ def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
         case m.Loaded():
             yield from _recover(run, live, report, now)
         case m.ReconcileReport():
-            yield from calls.looked(run, report, now)
+            yield from calls.reconciled(run, report, now)
         case m.Equipped():
             yield from calls.equipped(run, report)
         case m.Output():
@@ -64,7 +65,10 @@ def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
 
 
 def advance(run: RunState, live: Live, now: float) -> Outputs:
-    """All that follows from how things now stand. It remembers nothing, so it can be asked again."""
+    """Yield whatever the run can do next: settle waits, match asks, dispatch calls, end the visit.
+
+    It depends only on its arguments, so after a refused commit it can be called again on the reloaded run.
+    """
     if run.open:
         yield from waits.settle(run, now)
     entry = live.current(run)

@@ -65,7 +65,7 @@ class RunMigrated(Checkpoint):
 class RunSuspended(Event):
     kind = "run.suspended"
     awaited: list[str] = []
-    """The open waits that alone block the step. With none, it goes on as soon as it may."""
+    """The waits that block the step. If empty, the step is entered again as soon as the run may go on."""
     churn: int = 0
 
 
@@ -133,7 +133,7 @@ class RunCancelling(Event):
 class RunEnd(Event, kw_only=True):
     guarded = True
     unreceived: int = 0
-    """How many signals were left."""
+    """How many signals the run had not received when it ended."""
 
 
 class RunCompleted(RunEnd):
@@ -177,7 +177,7 @@ class VisitEnd(Checkpoint):
     step: str
     next: str | None = None
     consumed: list[str] = []
-    """The receives whose signals are used up. Those of the others are released."""
+    """The receives whose signals the step has used. Signals that other receives took are put back."""
     carried: list[Inherited] = []
 
 
@@ -228,7 +228,7 @@ class SignalRejected(SignalReplied):
 
 
 class SignalConflicted(Event):
-    """It was dropped for its message id, though it differs from the earlier signal with that id."""
+    """A signal was dropped as a duplicate of an earlier one's message id, though its content differs."""
 
     kind = "signal.conflicted"
     name: str
@@ -373,7 +373,10 @@ class Checked(OperationEvent):
 
 
 class Rescheduled(OperationEvent):
-    """The clock that timed it has been stepped, or was a client's. Its times move by `seconds`."""
+    """Moves a call's retry and reconcile times by `seconds`.
+
+    The system clock has jumped since they were set, or a client set them by a clock that we cannot trust.
+    """
 
     kind = ".rescheduled"
     seconds: float
@@ -386,7 +389,7 @@ class Stuck(OperationEvent):
 
 
 class Reopened(OperationEvent):
-    """It gets a new set of attempts. With `doubt`, its outcome stays unknown."""
+    """The call gets a new set of attempts. With `doubt`, its outcome stays unknown."""
 
     kind = ".reopened"
     doubt: bool = False
@@ -394,13 +397,16 @@ class Reopened(OperationEvent):
 
 
 class Dropped(OperationEvent):
-    """The step stopped waiting for it, as for the loser of a race. On re-entry it is held back."""
+    """The step cancelled its wait for the operation, as it does for the loser of a race.
+
+    A re-entered step that asks for it gets no answer at first, so that the race has the same winner.
+    """
 
     kind = "operation.dropped"
 
 
 class Revived(OperationEvent):
-    """The re-entered step is blocked on it after all."""
+    """A dropped operation may go on, because the re-entered step cannot get further without it."""
 
     kind = "operation.revived"
 

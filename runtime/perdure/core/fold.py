@@ -232,7 +232,7 @@ def _rollback_completed(run: RunState, event: e.RollbackCompleted, at: float) ->
     run.rollback, run.escaped, run.version, run.started = None, [], event.version, bool(event.version)
     _end_visit(run, event)
     run.step = event.next or ""
-    if origin := run.origin:  # What it had reused is the original's again, to undo.
+    if origin := run.origin:  # A fork gives the writes that it reused back to its original.
         back = {write.source for write in event.carried}.intersection(origin.reused)
         origin.reused = [source for source in origin.reused if source not in back]
         run.inherited = [
@@ -275,7 +275,7 @@ def _signal_received(run: RunState, event: e.SignalReceived, at: float) -> None:
 
 @_rule
 def _signal_conflicted(run: RunState, event: e.SignalConflicted, at: float) -> None:
-    """It is only for the record."""
+    """The event is kept in the history, and changes nothing."""
 
 
 @_rule

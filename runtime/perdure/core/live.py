@@ -1,4 +1,4 @@
-"""What an actor knows that is not on disk. The rules read it; only the actor writes it."""
+"""What an actor knows that is not on disk. The rules only read it, and only `runner/` writes it."""
 
 from typing import Literal, final
 
@@ -12,7 +12,11 @@ from perdure_storage.records import Account, LogRow, MemoryChange, NewRun
 
 @final
 class Ask(Struct, gc=False):
-    """A step asks for an operation. All but the intent matters only if it is not recorded yet."""
+    """A step's request for an operation.
+
+    `intent` identifies the operation. The other fields say how to open it if the journal does not have it
+    yet, except for `fresh` and `successor`, which say when a recorded read must be made again.
+    """
 
     intent: Intent
     result: Raw = ABSENT
@@ -30,7 +34,7 @@ class Ask(Struct, gc=False):
     reply_to: tuple[int, ...] = ()
     """The signals that a reply may answer, best first."""
     or_latest: bool = False
-    """Whether, failing those, it answers the latest that waits for a reply."""
+    """If none of `reply_to` waits for a reply, whether to answer the latest signal that does."""
     rejection: str | None = None
     brood: ChildGroup | None = None
     children: list[NewRun] = []
@@ -52,7 +56,11 @@ class Moved(Struct, gc=False):
 
 @final
 class Raised(Struct):
-    """An exception escaped the step. With a `reason`, a restart would only meet it again."""
+    """An exception escaped the step.
+
+    With a `reason` the run fails at once, because a restart would raise it again. `escaped` lists the
+    operations whose failure caused it.
+    """
 
     error: Failure
     escaped: list[str] = []
@@ -74,16 +82,16 @@ class Entry(Struct, gc=False):
     asks: dict[str, Ask] = {}
     """What the step is waiting for."""
     claimed: set[str] = set()
-    """All that it has asked for."""
+    """The ids of the operations that it has asked for, answered or not."""
     owed: set[str] = set()
-    """The possibly applied writes that it has yet to ask for again."""
+    """The writes that earlier entries may have applied, and that this one has not asked for again yet."""
     in_step: bool = False
     """Whether the step, or `on_interrupt` in its place, has been reached."""
     saw_news: bool = False
     """Whether it has run `on_resume` or made a fresh read, and so may rightly take another path."""
     ending: Moved | Raised | Incompatible | None = None
     quiet: bool = False
-    """Whether it has stayed blocked for as long as the actor had patience."""
+    """Whether the step has done nothing for `timing.patience` seconds, and so is taken to be blocked."""
 
 
 class Live(Struct):
@@ -94,9 +102,9 @@ class Live(Struct):
     halted: bool = False
     """Whether the time to stop gracefully is over."""
     clock: ClockMark | None = None
-    """How this process's clock stands, if it is one that can be set or wrong."""
+    """A mark by which jumps of the system clock are measured. None if the user supplied the clock."""
     refitted: bool = False
-    """Whether today's code has been tried against what parked the run."""
+    """Whether this process has checked if its code can run a run that was parked for want of code."""
     entry: Entry | None = None
     running: set[str] = set()
     """The operations whose tool or reconcile is running."""
@@ -105,7 +113,9 @@ class Live(Struct):
     queued: dict[str, bool] = {}
     """The calls that queue for a limit, and whether each has reached the front."""
     accounts: list[Account] = []
-    """The run's own and its ancestors', less what the run itself has spent."""
+    """The budget accounts of the run and its ancestors. `run.usage` is left out, and added when they are
+    used.
+    """
 
     def current(self, run: RunState) -> Entry | None:
         """The entry, unless an event has closed it."""

@@ -159,7 +159,7 @@ def _reply(run: RunState, ask: Ask) -> Outputs:
         return
     found = [seq for seq in ask.reply_to if seq in waiting]
     if not found and ask.or_latest:
-        # A task that takes signals itself leaves alone those that other branches of this visit have taken.
+        # A branch that receives signals of its own must not answer those that other branches received.
         found = [seq for seq in waiting if not (ask.reply_to and seq in run.wants_reply)]
     if found:
         yield e.SignalReplied(found[0], waiting[found[0]], ask.result)

@@ -69,7 +69,7 @@ class Signal(_Command):
 
 
 class Duplicate(_Command):
-    """A signal was dropped for its message id, though it differs from the earlier one with that id."""
+    """A signal was dropped as a duplicate of an earlier one's message id, though its content differs."""
 
     name: str
     message_id: str
@@ -98,7 +98,7 @@ class Recheck(_Command):
 
 
 class Dequeue(_Command):
-    """A child's turn under `map(concurrency=)` has come."""
+    """A child that was held back by `map(concurrency=)` may start."""
 
 
 class Watch(_Command):
@@ -136,7 +136,7 @@ Command = (
 decode_command = msgspec.json.Decoder(Command).decode
 
 
-# What a rule may yield besides events. It is committed with them.
+# What a rule may yield besides events. These are committed in the same transaction.
 
 
 @final
@@ -224,12 +224,11 @@ class Note(Struct):
 
 
 class Attempted(Struct):
-    """How an attempt went.
+    """How an attempt ended.
 
-    `raised` may have changed the world, and `not_applied` has not; after `never_applied`, no earlier
-    attempt has either. `cut` was stopped by us,
-    and `not_begun` before it could change anything. `overdue` has timed out in a thread that
-    still runs, and another report will follow.
+    `raised`: it may have changed the world. `not_applied`: it has not. `never_applied`: nor has any earlier
+    attempt. `cut`: we stopped it, and it may have changed the world. `not_begun`: we stopped it before it
+    could. `overdue`: it has timed out in a thread that still runs, and another report will follow.
     """
 
     id: str
@@ -248,16 +247,19 @@ class ReconcileReport(Struct):
     id: str
     attempt: int
     settled: int | None
-    """If it began after the attempt had had its time to settle: the operation's `changed` just then."""
+    """The operation's `changed` when the reconcile began, or None if it began before `believe_at`.
+
+    Finding nothing proves that the write was not applied only if this still equals `changed`.
+    """
     found: bool = False
     result: Raw = ABSENT
     error: Failure | None = None
     cut: bool = False
-    """Whether we stopped it, which is no failure of its own."""
+    """Whether we stopped the reconcile. That does not count as a failed check."""
 
 
 class Equipped(Struct):
-    """Whether this process has the code to settle an unknown outcome: it has, unless `lack` says why not."""
+    """An unknown write's tool has been looked for. `lack` says why this process cannot settle the write."""
 
     id: str
     lack: Reason | None = None
@@ -266,4 +268,4 @@ class Equipped(Struct):
 Report = Loaded | Fitted | Inherit | Dropped | Output | Note | Attempted | ReconcileReport | Equipped
 
 TICK: Final = "tick"
-"""Asks the actor to look again: something in memory has changed, or time has passed."""
+"""Asks the actor to take a turn, because something in memory has changed or time has passed."""

@@ -40,14 +40,14 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
 
 class ClockMark(Struct, frozen=True, array_like=True, gc=False):
-    """How a process's system clock stood against its monotonic one, so that a later step can be measured."""
+    """A process's system clock less its monotonic clock. If that changes, the system clock has jumped."""
 
     process: str
     offset: float = 0.0
 
 
 CLIENT = ClockMark("client")
-"""The mark of a process that executes no agents. Its clock may be anything, so a worker times anew."""
+"""The mark of a process that executes no agents. Its clock may be wrong, so a worker resets its times."""
 
 
 class Intent(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -100,7 +100,7 @@ class Decision(Struct, frozen=True, omit_defaults=True):
 
 
 class Request(Struct, omit_defaults=True):
-    """The part that a person plays in an operation."""
+    """A request for a person's approval or answer, and their decision."""
 
     id: str
     expires_at: float | None = None
@@ -135,11 +135,14 @@ class Operation(Struct, omit_defaults=True, gc=False):
     check_at: float | None = None
     """When to reconcile. 0 is at once."""
     believe_at: float | None = None
-    """From when a reconcile that finds nothing is believed. None is never."""
+    """After this time, a reconcile that finds nothing proves that the write was not applied. None means
+    never.
+    """
     clock: ClockMark | None = None
     """The clock that set `due`, `check_at` and `believe_at`."""
     failed_checks: int = 0
     stuck: Reason | None = None
+    """Why the call cannot go on without a person. It parks the run."""
     started_at: float | None = None
     ended_at: float | None = None
     external_id: str | None = None
@@ -211,11 +214,12 @@ class Inherited(Struct, frozen=True, omit_defaults=True):
         )
 
     def serves(self, intent: Intent) -> bool:
+        """Whether this call is the same write, and so gets its result."""
         return self.digest == intent.digest and self.key in (None, intent.key) and not self.partial
 
     def forbids(self, intent: Intent) -> bool:
+        """Whether another call of the same tool, which this write does not serve, must not be sent."""
         if self.key is not None and self.key == intent.key and not self.accepted:
-            return (
-                True  # The same call by its key, with other arguments: neither reusing nor sending is safe.
-            )
+            # The same call by its key, with other arguments: neither reusing nor sending is safe.
+            return True
         return self.strict or (self.partial and self.digest == intent.digest)

@@ -25,6 +25,7 @@ class ChildGroup(Struct, omit_defaults=True):
     name: str
     count: int = 1
     released: int = 1
+    """How many of them have been allowed to start."""
     numbered: bool = False
     attached: bool = True
     spawned: int = 0
@@ -83,6 +84,7 @@ class RunState(Struct, omit_defaults=True):
     open: dict[str, None] = {}
     """The ids of the operations that are not final, in order."""
     last_write: int = 0
+    """The seq at which the step's latest write went out."""
     awaited: list[str] = []
     """What the step was waiting for when it was last suspended."""
     dropped: list[str] = []
@@ -90,6 +92,7 @@ class RunState(Struct, omit_defaults=True):
     churn: int = 0
     """Re-entries in a row that replaced a wait with a different one."""
     resuming: bool = False
+    """Whether the next entry follows a wait, a pause or a crash, and so begins with `on_resume`."""
     escaped: list[str] = []
     """The operations whose failure stopped the run."""
     waived: list[str] = []
@@ -102,6 +105,7 @@ class RunState(Struct, omit_defaults=True):
     waiting: bool = False
     paused: bool = False
     hold: Reason | None = None
+    """Why the run is parked."""
     cancelling: Reason | None = None
     interrupts: list[Raw] = []
     resumed: bool = False
@@ -125,6 +129,7 @@ class RunState(Struct, omit_defaults=True):
     parent: tuple[str, str] | None = None
     """The parent and its spawn, until they have been told of this run's end."""
     broods: dict[str, ChildGroup] = {}
+    """The run's groups of children, by the id of their spawn. The name is part of the stored format."""
     watchers: list[str] = []
     origin: Origin | None = None
 

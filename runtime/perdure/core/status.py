@@ -17,7 +17,7 @@ CODE_REASONS = frozenset(
         "unknown_outcome",
     }
 )
-"""Why a run may be parked that other code could run. Each runtime that starts tries these again."""
+"""The reasons for parking that a deploy could remove. Each runtime that starts tries such runs again."""
 
 
 class Status(StrEnum):
@@ -42,14 +42,14 @@ _CREATED = Status.CREATED, Reason("queued", "The run is waiting for a worker wit
 
 
 def parked(run: RunState) -> Reason | None:
-    """What needs a person's attention."""
+    """Why the run needs a person's attention, if it does."""
     if run.hold or not run.open:
         return run.hold
     return next((op.stuck for op in run.unfinished() if op.stuck), None)
 
 
 def held(run: RunState) -> bool:
-    """Whether nothing new may begin."""
+    """Whether nothing may start, because the run has ended, or is paused, parked or being cancelled."""
     stopped = (run.outcome or run.paused) and not run.rollback
     return bool(stopped or run.cancelling or run.hold or (run.open and parked(run)))
 
@@ -80,7 +80,7 @@ def redrivable(run: RunState) -> bool:
 
 
 def status_row(run: RunState) -> StatusRow:
-    """What the run's row says of it."""
+    """The run's status as it is copied to its row, so that listing runs reads no events."""
     now, reason = status(run)
     code, message = (reason.code, reason.message) if reason else (None, None)
     return StatusRow(now, code, message, run.version, run.deaths, run.ended, run.budget)

@@ -9,12 +9,15 @@ from perdure.core.status import CODE_REASONS, held
 LINGER_SECONDS = 10.0
 """A retry or reconcile due sooner than this is waited for in memory; a later one, on disk."""
 DIVERGENCE_SECONDS = 2.0
+"""How long a blocked step gets to ask for its earlier writes again, before the run parks as diverged."""
 CATCH_UP_SECONDS = 0.25
+"""How long a re-entered step gets to ask for its earlier waits again, before they are withdrawn."""
 SETTLING_SPINS = 25
-"""Turns of the event loop in which a step that is not really blocked would have asked for something."""
+"""How many turns of the event loop a step gets to ask for something, before it is taken to be blocked."""
 
 
 def is_wait(op: Operation, now: float) -> bool:
+    """Whether the run can wait for this operation on disk, with no actor."""
     if op.status != "pending":
         return False
     return op.intent.kind != "effect" or op.undecided or (op.due or 0) > now + LINGER_SECONDS
@@ -51,9 +54,10 @@ def in_flight(run: RunState, live: Live, now: float) -> bool:
 
 
 def revivable(run: RunState, live: Live, entry: Entry, now: float) -> list[Intent]:
-    """What the step dropped before and asks for again, to let through once the entry is quiet.
+    """The dropped operations that the re-entered step asks for, which may go on once it is quiet.
 
-    A write waits for every call in flight too, since any of them may make the step drop it again.
+    A write also waits until no call is in flight, since the result of any could make the step drop the write
+    again.
     """
     if entry.ending or held(run):
         return []
@@ -63,7 +67,7 @@ def revivable(run: RunState, live: Live, entry: Entry, now: float) -> list[Inten
 
 
 def patience(run: RunState, live: Live, entry: Entry, now: float) -> float | None:
-    """How long the entry may stay as it is before it counts as quiet. None is for ever."""
+    """How many seconds the step may do nothing before it counts as quiet, or blocked. None means no limit."""
     if run.dropped and revivable(run, live, entry, now):
         return 0.0
     if entry.ending or not (entry.asks or live.stopping or held(run)) or in_flight(run, live, now):
@@ -91,6 +95,7 @@ def refit_due(run: RunState, live: Live) -> bool:
 
 
 def may_enter(run: RunState, live: Live) -> bool:
+    """Whether the actor should begin an entry of the step now."""
     if not live.admitted or live.stopping or live.running or live.current(run):
         return False
     if not ready(run):
@@ -103,7 +108,7 @@ def may_enter(run: RunState, live: Live) -> bool:
 
 
 def may_rest(run: RunState, live: Live, now: float) -> bool:
-    """Whether the actor has nothing left to do."""
+    """Whether the actor has nothing left to do, and so may release the run."""
     if live.current(run) or may_enter(run, live) or run.crash or run.cancelling:
         return False
     if live.admitted and not live.stopping and refit_due(run, live):
@@ -120,7 +125,7 @@ def next_deadline(run: RunState, live: Live) -> float | None:
 
 
 def alarm(run: RunState, live: Live, now: float) -> float | None:
-    """When a working actor must look again, if no message comes first."""
+    """When a working actor must take its next turn, if no message comes first."""
     times = [next_deadline(run, live), *(when for when in attempt_times(run, live) if when > now)]
     return min((when for when in times if when is not None), default=None)
 

@@ -93,13 +93,14 @@ class Turn:
             self.extras.blobs |= {sha256: self._blobs.get(sha256) for sha256 in blobs.references(body)}
 
     def _index(self, event: e.OperationEvent) -> str:
-        """Keep the index of requests in step, and return the event's full kind."""
+        """Update the index of requests for this event, and return its full kind, such as `effect.started`."""
         if isinstance(event, _OPENINGS):
             intent = event.intent
         elif op := self.run.journal.get(event.id):
             intent = op.intent
         else:
-            # Dropped before it was opened; or a charge from a thread that has outlived its visit.
+            # The operation is not in the journal: it was dropped before it was opened, or the event is a
+            # charge from a thread that has outlived its visit.
             return f"effect{event.kind}" if event.kind[0] == "." else event.kind
         if type(event) is e.Requested:
             kind = "approval" if intent.kind == "effect" else "question"

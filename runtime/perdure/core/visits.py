@@ -41,7 +41,7 @@ def conclude(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
 
 
 def suspend(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
-    """The step can get no further for now."""
+    """Close the entry of a step that is blocked, and record what it waits for."""
     if live.halted or held(run) or not entry.asks:
         yield e.RunSuspended()
         return
@@ -61,6 +61,8 @@ def suspend(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
     if len(awaited) < len(asked):
         yield e.RunSuspended()
         return
+    # A step that swaps its wait for a new one on each entry, as by sleeping for a random time, would never
+    # finish. Count such entries in a row, and park the run after a few.
     before = {(op.intent.kind, op.intent.name) for op in dropped if op.id in run.awaited}
     new = [op.intent for op in awaited if op.opened > entry.since and op.intent.kind != "receive"]
     replaced = [intent for intent in new if (intent.kind, intent.name) in before or intent.id in run.awaited]
@@ -122,11 +124,11 @@ def _end_visit(run: RunState, moved: Moved) -> Outputs:
                 yield from waits.cancel_children(
                     brood, Reason("abandoned", "The visit that spawned it was abandoned.")
                 )
-        # Only an interrupt that its hook has steered may lead to other writes than before.
+        # The next visit must repeat these writes exactly, unless `on_interrupt` has redirected the run.
         checkpoint.carried = _carried(run, strict=checkpoint.cause == "replan" or moved.pause)
     elif moved.failure:
         unused = [write for write in run.inherited if write.step == run.step]
-        checkpoint.carried = unused + _carried(run, strict=True)  # For a redrive.
+        checkpoint.carried = unused + _carried(run, strict=True)  # So that a redrive repeats none.
     if not checkpoint.draft:
         checkpoint.base = run.base
     yield checkpoint

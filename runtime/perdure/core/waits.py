@@ -18,7 +18,7 @@ EAGER = "first_failure"
 
 
 def settle(run: RunState, now: float) -> Outputs:
-    """What is there beats a deadline, so a signal stored in time wins however late it is read."""
+    """End each wait that can end. Signals are checked before deadlines, so one stored in time always wins."""
     for op in run.unfinished():
         if op.status != "pending":
             continue
@@ -62,7 +62,11 @@ def withdraw(op: Operation) -> Outputs:
 
 
 def drop(run: RunState, dropped: Dropped) -> Outputs:
-    """A wait goes at once, or the next receive would miss its signal. A call's outcome still counts."""
+    """Record that the step has stopped waiting for an operation.
+
+    A wait is withdrawn at once, so that it cannot take a signal from the next receive. A call stays in the
+    journal, because its outcome must still be recorded.
+    """
     op = run.journal.get(dropped.id)
     is_call = op is not None and op.intent.kind not in ("receive", "timer", "question", "join")
     if dropped.id not in run.dropped and not (op and is_call and op.final):

@@ -91,7 +91,8 @@ class Engine:
                 async with self._poller:
                     opened.set_result(None)
                     grace_seconds = await self._closing
-                    # A claim under way, callers' writes and halted calls may each need that long.
+                    # Beyond the grace period, allow `HALT_SECONDS` each for a claim that is under way, for
+                    # callers' writes and for halted calls.
                     deadline.reschedule(self.loop.time() + grace_seconds + 3 * HALT_SECONDS)
                     for actor in self.owned.actors.values():
                         actor.stop()
@@ -117,11 +118,11 @@ class Engine:
 
     @property
     def inherited(self) -> bool:
-        """Whether this is a copy that a fork has made, whose threads and connections are another's."""
+        """Whether we are in a forked child, where the parent's threads and connections cannot be used."""
         return os.getpid() != self._process
 
     def here(self) -> Self:
-        """The engine, unless a caller would wait for ever on it."""
+        """The engine. In a forked child this raises, since a call there would hang."""
         if self.inherited:
             raise RuntimeError("A runtime does not survive a fork. Open one in each process, after the fork.")
         return self
@@ -147,7 +148,11 @@ class Engine:
             self.wakeup.wake(strays=True)
 
     async def create(self, new: NewRun, run: RunState, draft: Draft | None, *, reuse: bool) -> None:
-        """Store a new run, unless it has been stored before. With a draft, it has a slot and starts here."""
+        """Store a new run, unless an equal one exists.
+
+        Give a `draft` if a slot is reserved for the run. It then starts in this process without being read
+        back.
+        """
         try:
             await self.shielded(self.owned.create(new, run, draft))
         except Exists as taken:

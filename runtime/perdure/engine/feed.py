@@ -1,7 +1,7 @@
-"""Tells followers, listeners and the log what has been committed.
+"""Tells watchers, listeners and the log what has been committed.
 
-A follower gets only a nudge, and reads the events from the database at its own timing, so a
-slow one holds nothing up and misses nothing.
+A watcher is only woken, and reads the events from the database at its own speed, so a slow one holds nothing
+up and misses nothing.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ _SAFE_FIELDS = {
 
 
 class Watch:
-    """Set when the run may have changed."""
+    """Wakes its waiter when the run may have changed."""
 
     def __init__(self, holding: bytes | None) -> None:
         self.holding = holding
@@ -80,7 +80,7 @@ class Feed:
 
     @contextlib.contextmanager
     def watch(self, run_id: str, *, holding: bytes | None = None) -> Iterator[Watch]:
-        """Watch for a change of status, of owner or of commands read; or for events `holding` this text."""
+        """Watch a run's status, owner and inbox. With `holding`, watch for events with those bytes."""
         watch = Watch(holding)
         self._watches.setdefault(run_id, set()).add(watch)
         try:
@@ -108,7 +108,10 @@ class Feed:
                 _logger.exception("The listener %r failed", listener)
 
     def nudge(self, run_id: str | None = None, *, news: bool = True) -> None:
-        """Nudge a run's watchers, or everyone. Without `news`, spare those that wait for a certain text."""
+        """Wake the watchers of one run, or of all.
+
+        `news=False` says that no event is new, so those who watch for an event sleep on.
+        """
         for id_ in self._watches if run_id is None else [run_id]:
             for watch in self._watches.get(id_, ()):
                 if news or not watch.holding:

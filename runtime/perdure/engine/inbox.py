@@ -24,8 +24,8 @@ async def post(
 ) -> Receipt:
     """Store a command, or raise why the run refuses it.
 
-    Except for a signal, this also waits a moment for the owner to read it, so that the caller's
-    next look at the run shows it. A frozen owner will read it later.
+    Except for a signal, this also waits a moment for the owner to read it, so that the caller's next snapshot
+    shows its effect. If the owner is too slow this returns anyway, and the command stays in the inbox.
     """
     signal = isinstance(command, m.Signal | m.Duplicate)
     if not engine.registry.newest and not signal:
@@ -53,7 +53,8 @@ async def _store(engine: Engine, run_id: str, command: m.Command, large: dict[st
         links,
         urgent=not (signal or isinstance(command, m.Duplicate)),
     )
-    if isinstance(command, m.Cancel):  # At once, so that none starts a call while the news travels down.
+    # Cancel the descendants in the same transaction, so that none starts a call in the meantime.
+    if isinstance(command, m.Cancel):
         posted.below = m.CANCEL_DESCENDANT
     certain = engine.store.death_is_certain
     receipt = await engine.store.post(posted, lambda stored: _matters(stored, command, now, certain))
@@ -83,8 +84,8 @@ def _matters(stored: Stored, command: m.Command, now: float, death_is_certain: b
     if stored.row.deaths > run.deaths:
         turn.take(decide.decide(run, Live(), m.Loaded(stored.row.deaths, death_is_certain), now))
     try:
-        for posted in stored.unread:
-            turn.take(decide.read(run, posted))
+        for unread in stored.unread:
+            turn.take(decide.read(run, unread))
     except msgspec.DecodeError as error:
         raise Damaged(run.id, error) from error
     turn.take(waits.settle(run, now))

@@ -26,7 +26,7 @@ _DEFAULT_RESTART = Restart()
 
 
 class OwnedRuns:
-    """It is each actor's `Host`."""
+    """Starts and replaces actors. As their `Host`, it passes their news to the scheduler and the feed."""
 
     def __init__(
         self,
@@ -77,7 +77,9 @@ class OwnedRuns:
         return actor
 
     async def create(self, new: NewRun, run: RunState, draft: Draft | None) -> None:
-        """Store a new run. With a draft, it has a slot and is ours, and starts without being read back."""
+        """Store a new run. With a `draft`, a slot is reserved for it, and it starts here without being read
+        back.
+        """
         began = time.perf_counter()
         try:
             key = await self._store.create(new)
@@ -133,7 +135,7 @@ class OwnedRuns:
         await patiently(lambda: self._store.set_aside(run_id, Status.NEEDS_ATTENTION, "damaged", message))
 
     def report_late(self, run_id: str, news: Late, large: dict[str, bytes]) -> None:
-        """Tell a run that we have lost, through its inbox, of a write that our thread was making."""
+        """Post news of a write that this process was making to a run that now has another owner."""
         body = e.encode(news)
         links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
 

@@ -21,7 +21,7 @@ FAULT_SECONDS = 0.25
 
 
 class Poller:
-    """While idle it costs the same with a million waiting runs as with none."""
+    """Its background tasks read only indexes, so waiting runs cost it nothing, however many they are."""
 
     def __init__(
         self, services: Services, wakeup: Wakeup, scheduler: Scheduler, owned: OwnedRuns, feed: Feed
@@ -34,7 +34,7 @@ class Poller:
         self._owner, self._clock_mark = self._store.owner, clockwatch.mark(self._services)
         duties = [self._follow_changes, *([self._reap] if self._registry.newest else [])]
         self._duties = [asyncio.create_task(self._keep(duty)) for duty in duties]
-        self._looker = asyncio.create_task(self._keep(self._look))
+        self._claimer = asyncio.create_task(self._keep(self._find_work))
         self._wakeup.wake()
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
@@ -42,11 +42,13 @@ class Poller:
         for task in self._duties:
             task.cancel()
         if error_type:
-            self._looker.cancel()
-        self._wakeup.wake()  # Not a cancel: a claim under way must finish, or its runs would stay owned.
-        await asyncio.wait([*self._duties, self._looker])
+            self._claimer.cancel()
+        # Wake it rather than cancel it: a claim under way must finish, or its runs would stay owned.
+        self._wakeup.wake()
+        await asyncio.wait([*self._duties, self._claimer])
 
     async def _keep(self, duty: Callable[[], Awaitable[None]]) -> None:
+        """Repeat a duty until the runtime closes, whatever it raises."""
         while not self._leaving:
             try:
                 await duty()
@@ -56,7 +58,7 @@ class Poller:
                 self._scheduler.expect_suspects()
                 self._wakeup.wake(inbox=True, strays=True)  # A claim that failed may have gone through.
 
-    async def _look(self) -> None:
+    async def _find_work(self) -> None:
         inbox, strays = await self._wakeup.wait()
         if self._leaving:
             return
@@ -76,7 +78,8 @@ class Poller:
         self._wakeup.wake(inbox=True)
         began = time.monotonic()
         await self._feed.catch_up(self._store, self._owned.actors)
-        await asyncio.sleep(time.monotonic() - began)  # However many follow, half the time is left for runs.
+        # Rest for as long as that took, so that watchers never take more than half of the loop's time.
+        await asyncio.sleep(time.monotonic() - began)
 
     async def _reap(self) -> None:
         await asyncio.sleep(REAP_SECONDS)
@@ -90,7 +93,7 @@ class Poller:
         await self._follow_clock()
 
     async def _follow_clock(self) -> None:
-        """After a step back, a retry or a reconcile would be late by the step. Have each run time it anew."""
+        """If the system clock has jumped back, wake the runs whose retries or reconciles would be late."""
         then, now = self._clock_mark, clockwatch.mark(self._services)
         if then and now and now.offset < then.offset:
             for actor in self._owned.actors.values():

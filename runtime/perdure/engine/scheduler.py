@@ -48,7 +48,7 @@ class Scheduler:
         self.alarm = Alarm(self._clock, self._wakeup.wake)
 
     def reserve(self, agent: str, version: int) -> bool:
-        """Take a slot for a run that is in hand, unless it must queue like the others."""
+        """Take a slot for a run that we are creating or have just claimed. False means that it must queue."""
         if not self._registry.code_for(agent, version):
             return False
         if agent in self._backlog or not self._has_room(agent) or self._quarantined():
@@ -71,6 +71,7 @@ class Scheduler:
                 self.acquit(actor)
 
     def acquit(self, actor: RunActor) -> None:
+        """A suspect has made progress or lost its slot, so let more suspects run."""
         if actor in self._suspects:
             self._suspects.remove(actor)
             self._suspect_room += 1
@@ -78,6 +79,7 @@ class Scheduler:
             self._wakeup.wake()
 
     def expect_suspects(self) -> None:
+        """Have the next claim look for suspects too. Otherwise it skips that query."""
         self._suspects_waiting = True
 
     def should_yield(self, actor: RunActor) -> bool:

@@ -12,13 +12,19 @@ class Wakeup:
         self._strays = False
 
     def wake(self, *, inbox: bool = False, strays: bool = False) -> None:
-        """Look for due runs soon. Also for our runs that have unread `inbox`, or `strays` with no actor."""
+        """Ask the poller to claim the runs that are due.
+
+        With `inbox` it also notifies the actors whose runs have unread commands. With `strays` it also starts
+        an actor for each run that we own and that has none, as after a claim whose answer was lost.
+        """
         self._inbox |= inbox
         self._strays |= strays
         self._wanted.set()
 
     async def wait(self) -> tuple[bool, bool]:
-        """The next request's `inbox` and `strays`."""
+        """Wait until `wake` is called, and return whether any call since the last asked for `inbox` or
+        `strays`.
+        """
         await self._wanted.wait()
         self._wanted.clear()
         inbox, strays, self._inbox, self._strays = self._inbox, self._strays, False, False

@@ -29,7 +29,7 @@ _log = logging.getLogger("perdure.actors")
 
 
 class Crashed(Exception):
-    """The run's own crash, already on disk, on its way to the supervisor."""
+    """Raised once a step's crash is on disk, so that the supervisor restarts the actor."""
 
 
 class Host(Protocol):
@@ -44,12 +44,16 @@ class Host(Protocol):
         """The run was a suspect, and has made progress."""
 
     def report_late(self, run_id: str, news: Late, large: dict[str, bytes]) -> None:
-        """Tell a run that now has another owner of a write that this process was making."""
+        """Post news of a write that this process was making to a run that now has another owner."""
 
     async def set_aside(self, actor: "RunActor", error: Exception) -> None: ...
 
     def left(self, actor: "RunActor", *, released: bool, unread: bool) -> None:
-        """`released`: it gave the run up with a commit. `unread`: the run may still be ours."""
+        """The actor has stopped.
+
+        `released`: its last commit gave up ownership. `unread`: it may have missed a command, so the host
+        must check whether the run is still ours and needs a new actor.
+        """
 
 
 class RunActor(Actor[Message]):
@@ -117,7 +121,11 @@ class RunActor(Actor[Message]):
         return self._record.read >= position
 
     def still_owns(self, owner: int, *, newly_claimed: bool) -> bool:
-        """An actor that is releasing its run may yet keep it. Only a new claim proves that it has not."""
+        """Whether this actor can go on with the run, or must be replaced.
+
+        A commit that releases the run can be refused, so an actor that is releasing counts as the owner
+        unless the run has been claimed anew.
+        """
         return self._record.owner == owner and not (self._record.releasing and newly_claimed)
 
     def waits_for_clock(self, now: float) -> bool:
@@ -148,11 +156,11 @@ class RunActor(Actor[Message]):
             except Disowned:
                 self._working, self._disowned = False, True
         elif INBOX in messages:
-            self.mailbox.send(INBOX)  # For the engine to find.
+            self.mailbox.send(INBOX)  # Leave it in the mailbox, so that `stopped` reports it as unread.
         return self._working
 
     def _note(self, messages: list[Message]) -> list[Report]:
-        """Take in what the messages say of things in memory, and return what they say of the run."""
+        """Update what is only in memory, and return the reports that the rules must decide on."""
         reports: list[Report] = []
         for message in messages:
             if type(message) is FromStep:
@@ -165,6 +173,7 @@ class RunActor(Actor[Message]):
         return reports
 
     async def _turn(self, reports: list[Report]) -> None:
+        """Decide, commit, then act. If the commit is refused, decide again on the reloaded run."""
         record = self._record
         if record.outdated:
             await record.load()
@@ -217,6 +226,7 @@ class RunActor(Actor[Message]):
         return turn, record.prepare(turn, moved, wake_at, again)
 
     def _react(self, now: float) -> None:
+        """Act on what is now on disk: start tools, set the alarm, and answer or enter the step."""
         run, live = self._record.run, self._live
         if run.crash:
             raise Crashed
@@ -233,7 +243,8 @@ class RunActor(Actor[Message]):
         if self._record.deaths > MAX_INNOCENT_DEATHS >= run.deaths:
             self._record.deaths = run.deaths
             self._host.acquit(self)
-        # A thread cannot be stopped, so its run stays ours, and the store stays alive until it returns.
+        # At shutdown, leave without releasing a run whose write is still in a thread. We keep the store's
+        # lock until the thread returns, so no other worker reconciles the write while it runs.
         self._working = not (self._record.releasing or (live.halted and self._attempts.only_threads()))
 
     # Stopping

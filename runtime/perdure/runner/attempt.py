@@ -53,13 +53,17 @@ class Attempt:
         limiter: Limiter | None,
         now: float,
     ) -> None:
-        """An unknown operation is reconciled, and queues at `limiter`. Any other is run, and has queued."""
+        """Start the tool, or its reconcile if the operation's outcome is unknown.
+
+        A reconcile queues at `limiter` here. A tool was given its place before it was dispatched.
+        """
         self._services, self._record, self._send = services, record, send
         self._tasks = tasks
         self._tool, self._limiter = tool, limiter
         self._intent, self._number = op.intent, op.attempts
         self.reconciling = op.status == "unknown"
         self.harmless = self.reconciling or op.intent.effect == "read"
+        """Whether it changes nothing outside, and so can be stopped at any time."""
         self._thread_end: asyncio.Future[Any] | None = None
         settled = op.believe_at is not None and op.believe_at <= now
         self._settled = op.changed if settled else None
@@ -87,7 +91,9 @@ class Attempt:
             self._watchdog.set(self._services.stopwatch.now() + UNWIND_SECONDS)
 
     def abandon(self, tell_successor: Callable[[Late], None] | None) -> None:
-        """The actor has gone. If another has the run now, that one is told how a write goes on and ends."""
+        """The actor has stopped. Cut the attempt, and report a write's outcome to the run's next owner, if
+        any.
+        """
         self.cut()
         if tell_successor and not self.harmless and not self._reported:
             self._send = functools.partial(self._send_late, tell_successor)
@@ -117,7 +123,8 @@ class Attempt:
                 await self._limiter.enter(self._record.run.agent)
                 self._in_limiter = True
             if (timeout := tool.timeout) is not None:
-                # Where we may be taken for dead while alive, others count the timeout from the intent.
+                # On PostgreSQL another worker may take us for dead. It then counts the timeout from the
+                # stored start of the attempt, so we must not run any longer than that.
                 if started_at and not (services.store.death_is_certain or self.harmless):
                     timeout -= max(services.clock.now() - started_at, 0)
                     if timeout <= 0:
@@ -160,7 +167,7 @@ class Attempt:
             self.cut(why)
             if self._stopped_by:
                 return
-        if self.harmless:  # It ignores its cancellation, and nothing depends on its end.
+        if self.harmless:  # It has ignored its cancellation, but changes nothing, so stop waiting for it.
             self._report(self._task)
         else:
             self._send(Attempted(self._intent.id, self._number, "overdue", error=why))
@@ -173,7 +180,7 @@ class Attempt:
             tell(news)
 
     def _report(self, task: asyncio.Task[tuple[Any, BaseException | None]]) -> None:
-        """Tell the actor how it went, once, whatever the tool's value or exception does when it is read."""
+        """Report the outcome to the actor once, even if reading the tool's value or exception raises."""
         if self._reported:
             return
         self._reported = True
@@ -181,7 +188,8 @@ class Attempt:
         if not self.harmless:
             self._tasks.writing.discard(self._intent.id)
         self._reporter.flush()
-        if (limiter := self._limiter) and self._thread_end:  # A read that we gave up on still takes a place.
+        # An abandoned thread keeps its place in the limit until it returns.
+        if (limiter := self._limiter) and self._thread_end:
             self._thread_end.add_done_callback(lambda _: limiter.leave(begun=True))
         elif limiter and self._in_limiter:
             limiter.leave(begun=self._begun)

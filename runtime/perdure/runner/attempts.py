@@ -23,7 +23,7 @@ from perdure.stored.reading import Damaged
 
 
 class Attempts:
-    """Outlives its actor's crashes, so that a late result is still recorded."""
+    """A run's attempts. They outlive a restart of its actor, so that a late result is still recorded."""
 
     def __init__(
         self, services: Services, tasks: Tasks, limiters: Limiters, record: RunRecord, send: Sender
@@ -37,7 +37,9 @@ class Attempts:
         self._searches: dict[str, asyncio.Task[None]] = {}
         """The writes of unknown outcome whose tool is being looked for."""
         self._sought: dict[str, int] = {}
-        """Those that have been, each with its `changed` then. One is not sought again until it changes."""
+        """The writes whose tool has been looked for, with their `changed` then, so that no search is
+        repeated.
+        """
         self._tickets: dict[str, tuple[asyncio.Task[None], Limiter]] = {}
 
     def equip(self, id_: str, tool: ToolCode, context: contextvars.Context) -> None:
@@ -62,6 +64,7 @@ class Attempts:
             self._live.running.discard(report.id)
 
     def follow(self, run: RunState, now: float) -> None:
+        """After a commit: start dispatched calls, reconcile unknown ones, and cut unwanted ones."""
         live = self._live
         for op in run.unfinished():
             if op.id in live.running:
@@ -78,7 +81,7 @@ class Attempts:
             self._queue({op.id for op in calls.startable(run, live, now) if live.equipped[op.id]})
 
     def committed(self) -> None:
-        """The reports that have been noted are on disk."""
+        """The noted reports are now on disk, so run their tools' `after_recorded` hooks."""
         while self._untidy:
             self._untidy.pop().tidy()
 
@@ -89,6 +92,7 @@ class Attempts:
             search.cancel()
 
     def only_threads(self) -> bool:
+        """Whether all that still runs is writes in threads, which cannot be stopped."""
         return bool(self._running) and all(a.in_thread and not a.harmless for a in self._running.values())
 
     def close(self, tell_successor: Callable[[Late], None] | None) -> None:
@@ -123,7 +127,7 @@ class Attempts:
         )
 
     def _settle(self, run: RunState, op: Operation, now: float) -> None:
-        """Do what can be done for an unknown outcome."""
+        """For an unknown outcome: find its tool, then reconcile it, or report why that cannot be done."""
         if op.stuck and not (op.stuck.code in CODE_REASONS and timing.refit_due(run, self._live)):
             return
         if op.id not in self._tools and _worth_finding(op):

@@ -14,9 +14,10 @@ _process = 0
 
 
 def mark(services: Services) -> ClockMark | None:
-    """How the system clock stands against the monotonic one. It changes only with a step, or a fork.
+    """The system clock's offset from the monotonic one. It changes only when the clock jumps, or after a
+    fork.
 
-    None is a clock that the user has supplied, which is the authority whatever it does.
+    Returns None if the user supplied the clock, since we follow such a clock whatever it does.
     """
     global _mark, _process
     if not services.registry.newest:

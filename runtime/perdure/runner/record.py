@@ -1,8 +1,9 @@
 """An owned run and its copy on disk: loading it, and committing turns through conflicts and faults.
 
-A guarded turn is refused while any command is unread. It is then decided again, as of the moment at
-which the inbox was read anew, and only an urgent command refuses that. So a command always comes
-first, a signal stored before a deadline always beats it, and a flood of signals holds nothing up.
+A turn is guarded if a command could forbid it, as a cancel forbids a dispatch. The store refuses a guarded
+commit while any command is unread. The actor then reloads the run and decides again as of the time of that
+reload, so a signal stored before a deadline beats the deadline. Only an urgent command, which is any but a
+signal, can refuse the retried commit, so a flood of signals cannot stall the run.
 """
 
 import asyncio
@@ -40,10 +41,14 @@ class RunRecord:
         self.run_id = run_id
         self.owner = store.owner
         self.evicted = False
+        """Whether another actor of this process has replaced ours."""
         self.outdated = True
+        """Whether the run must be loaded before the next turn."""
         self.releasing = False
+        """Whether the commit under way, or the last one, gives up ownership."""
         self.unread: list[InboxRow] = []
         self.read = 0
+        """The position of the last command that has been read and committed."""
         self.deaths = 0
         self.blobs: dict[str, bytes] = {}
         """The large values that this visit has made or fetched."""
@@ -63,6 +68,7 @@ class RunRecord:
         self.live.accounts = [Account(run.id, None, Usage())]
 
     def accept(self, stored: Stored | None) -> None:
+        """Replace the run in memory with what was loaded, or raise `Disowned` if it is no longer ours."""
         if stored is None or stored.row.owner != self.owner or self.evicted:
             raise Disowned
         row, run = stored.row, fold.restore(stored)
@@ -70,10 +76,8 @@ class RunRecord:
         self.uncommitted = {}
         self.unread, self.read, self.deaths = stored.unread, row.read, row.deaths
         self._head_due = row.seq - len(stored.events) + _head_interval(stored.head or b"")
-        if (now := status_row(run)).status == row.status and (now.reason, now.deaths) == (
-            row.reason,
-            row.deaths,
-        ):
+        now = status_row(run)
+        if (now.status, now.reason, now.deaths) == (row.status, row.reason, row.deaths):
             self._status_row = now
         accounts = [Account(run.id, None, row.usage), *stored.ancestors]
         self.live.accounts = [Account(a.run_id, a.budget, a.usage - run.usage) for a in accounts]
@@ -125,7 +129,7 @@ class RunRecord:
                 self.releasing = False
                 self.accept(stored)
                 return False
-            if self.releasing:  # It did, and a command has claimed the run again since.
+            if self.releasing:  # The release went through, and we own the run only by a later claim.
                 raise Disowned from None
         self.uncommitted = {}
         if commit.head:

@@ -34,6 +34,7 @@ class Stepper:
         self._watching: tuple[int, float] | None = None
 
     def note(self, message: FromStep) -> tuple[Report, ...]:
+        """Record in the entry what the step has sent, and return any report that the rules must see."""
         port, content = message.port, message.content
         if port is not self._port:
             return ()
@@ -64,6 +65,7 @@ class Stepper:
         return ()
 
     def follow(self, run: RunState, now: float) -> None:
+        """After a commit: answer the open entry, or else begin the next one if the run may go on."""
         port, live = self._port, self._live
         if port and live.current(run):
             self._answer(run, port)
@@ -138,9 +140,8 @@ class Stepper:
             self._watcher = watching and asyncio.create_task(self._wait_for_quiet(port, *watching))
 
     async def _wait_for_quiet(self, port: Port, activity: int, patience: float) -> None:
-        await asyncio.sleep(
-            patience
-        )  # In real time, whatever the clock: we wait for code, not for the world.
+        # In real time, even under a manual clock, since we are waiting for the step's code to run.
+        await asyncio.sleep(patience)
         for _ in range(timing.SETTLING_SPINS):
             await asyncio.sleep(0)
         self._send(FromStep(port, Quiet(activity)))

@@ -76,7 +76,8 @@ class Tasks:
         self.unstoppable.add(returned := threading.Event())
 
         def finish(_: object) -> None:
-            if not isinstance(task.result()[1], asyncio.CancelledError):  # Or its thread may still run.
+            # After a cancel, the thread may still run.
+            if not isinstance(task.result()[1], asyncio.CancelledError):
                 returned.set()
 
         task.add_done_callback(finish)

@@ -58,7 +58,7 @@ def in_part(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def working(change_busy: Callable[[int], None]) -> Iterator[None]:
-    with blocked():  # The branches that it starts speak for it.
+    with blocked():  # While the inner block runs, it counts as working in place of the outer one.
         token = work.set(branch := _Work(change_busy))
         change_busy(1)
         try:

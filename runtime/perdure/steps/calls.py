@@ -31,7 +31,7 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
         ask.fresh = "always"
     elif code.fresh:
         ask.fresh, ask.successor = "unless_used", port.identify("effect", code.name, digest, ahead=True)
-    if code.approval and await _gated(port, code, ask, arguments):
+    if code.approval and await _needs_approval(port, code, ask, arguments):
         ask.schema, ask.timeout = schema.describe(code.signature.schema, code.signature), code.approval_ttl
     return await result(port, code, await port.perform(ask, code))
 
@@ -54,7 +54,7 @@ async def result(port: Port, code: ToolCode, op: Operation) -> Any:
     raise recorded(ToolFailed(code.name, op.error.type, op.error.message), op)
 
 
-async def _gated(port: Port, code: ToolCode, ask: Ask, arguments: Arguments) -> bool:
+async def _needs_approval(port: Port, code: ToolCode, ask: Ask, arguments: Arguments) -> bool:
     """Whether a person must approve the call. A recorded call is not judged again."""
     op = port.run.journal.get(ask.intent.id)
     if op and op.intent.digest == ask.intent.digest:
@@ -84,7 +84,7 @@ def _require_distinct(port: Port, code: ToolCode, identity: str) -> None:
 
 
 def _body(code: ToolCode) -> object:
-    """A function that is defined again is the same tool. Another object's method is not."""
+    """What tells tools of one name apart: a function's code, or the bound method or object itself."""
     function = code.function.function
     return function.__code__ if inspect.isfunction(function) else function
 

@@ -86,7 +86,7 @@ async def map_(
 
     async def read_outcomes() -> bytes:
         found = await port.use_store(lambda store: _outcomes(store, ids))
-        # A child that has been redriven, or that is a fork's original's, may not have ended.
+        # Wait for any child that has no outcome, because it was redriven or belongs to a fork's original.
         ended = [outcome or (await _join(port, id_, None)).result for id_, outcome in found.items()]
         return await port.unpack(e.encode(ended))
 
@@ -130,9 +130,10 @@ def _identity(brood: ChildGroup, digests: list[str]) -> str:
 
 
 async def _as_recorded(port: Port, agent: str, brood: ChildGroup, identity: str) -> str:
-    """The digest under which this spawn was recorded, if the child's state has had another shape since.
+    """The digest to identify this spawn by: an earlier spawn's, if that is the same one before a migration.
 
-    It is the same spawn if the children's stored inputs, migrated, are those that the step gives now.
+    A new version of the child's state changes the digest of its input. The spawn is the same if the
+    children's stored inputs, once migrated, equal those that the step gives now.
     """
     run = port.run
     if not (port.entry.owed or port.spawned_as or run.inherited):
@@ -154,10 +155,10 @@ async def _as_recorded(port: Port, agent: str, brood: ChildGroup, identity: str)
 
 
 async def _migrated_inputs(registry: Registry, brood: ChildGroup, store: Store) -> list[str] | None:
-    """The digests of the children's inputs in the newest version of their agent, if they lead there."""
+    """The digests of the children's inputs, migrated to their agent's newest version. None if that fails."""
     digests = []
     if brood.numbered and await store.rows([brood.child(brood.count)]):
-        return None  # There were more of them.
+        return None  # The earlier spawn had more children, so it is not this one.
     for index in range(brood.count):
         if not (rows := await store.events(brood.child(index), 0, 1)):
             return None

@@ -1,7 +1,8 @@
 """Finding the tool that made a recorded write, so that no other reconciles it, repeats it or undoes it.
 
-If its stored definition does not say (see `toolbox`), the step does: its visit is rehearsed against
-the journal, with nothing sent, until it asks for that write again.
+Usually the definition stored with the write identifies the tool (see `toolbox`). If not, the visit is
+rehearsed: the step runs against the journal, with nothing sent, until it asks for that write and so names the
+tool.
 """
 
 import asyncio
@@ -27,6 +28,7 @@ REHEARSAL_SECONDS = 30.0
 
 
 def certain(services: Services, run: RunState, op: Operation) -> ToolCode | None:
+    """The write's tool, if its stored definition identifies one without a rehearsal."""
     code = services.registry.code_for(run.agent, run.version)
     return toolbox.maker(op.intent, code.tools if code else ())
 

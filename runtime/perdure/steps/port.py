@@ -1,4 +1,4 @@
-"""A step's line to its actor, for the length of one entry."""
+"""A step's connection to its actor, for the length of one entry."""
 
 import asyncio
 import contextlib
@@ -71,7 +71,10 @@ class RunView(Protocol):
 
 
 class Port:
-    """Once closed, it sends nothing, and whoever asks it for anything is cancelled."""
+    """Sends the step's asks to the actor, and wakes the step with the answers.
+
+    Once closed it sends nothing, and a task that asks it for anything is cancelled.
+    """
 
     def __init__(
         self,
@@ -87,7 +90,9 @@ class Port:
         self.ran_on_resume = False
         self.closed = False
         self.busy = 0
+        """How many pieces of work, other than operations, keep the step from counting as blocked."""
         self.activity = 0
+        """Rises whenever the step asks or is answered, so that the actor can tell when it has gone quiet."""
         self.task: object = None
         self.tools: dict[str, tuple[ToolCode, contextvars.Context]] = {}
         self.first_of_name: dict[str, ToolCode] = {}
@@ -98,7 +103,7 @@ class Port:
         self.consumed: list[str] = []
         """The receives whose signals have reached the step."""
         self.signals: dict[int, SignalReceived] = {}
-        """Those that have been fetched, by seq."""
+        """The signals that have been fetched from the store, by seq."""
         self.draft: Draft | None = None
         self.following: asyncio.Future[Port | None] | None = None
         self._view = view
@@ -131,6 +136,7 @@ class Port:
 
     @functools.cached_property
     def turnstile(self) -> asyncio.Lock:
+        """Held while a finished wait is handed to the step. See `waits.wait`."""
         return asyncio.Lock()
 
     # Identity
@@ -155,7 +161,11 @@ class Port:
         return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
     def intent(self, kind: Kind, name: str, digest: str = "", **fields: Any) -> Intent:
-        """Concurrent branches count apart what has no arguments, so that their order does not matter."""
+        """An intent with the next id for such an operation.
+
+        Values, timers and replies look alike in every branch, so each branch counts its own. Their ids then
+        do not depend on which branch runs first.
+        """
         branch = branches.name() if kind in ("value", "timer", "reply") else ""
         return Intent(
             self.identify(kind, name, digest + branch), kind, name, digest, scope=self.scope, **fields
@@ -213,7 +223,7 @@ class Port:
     async def remember(
         self, name: str, digest: str, make: Callable[[], Awaitable[bytes]], *, live: bool = False
     ) -> bytes:
-        """The same, for a value that must be awaited and may be large."""
+        """Like `value`, for one that must be awaited and may be large."""
         ask = Ask(self.intent("value", name, digest), fresh="always" if live else "no")
         if live or ask.intent.id not in self.run.journal:
             await self._require_open()
@@ -231,10 +241,11 @@ class Port:
                 await self._require_open()
                 data, ask.memory = await make(intent.id)
                 ask.result = self.pack(data)
-            with contextlib.suppress(Forgotten):  # Another run got there first, so look again.
+            with contextlib.suppress(Forgotten):  # Another run has deleted the memory, so read it again.
                 return await self.unpack((await self.perform(ask)).result)
 
     async def tell(self, report: Fitted | Inherit) -> None:
+        """Send a report to the rules, and wait until its events are committed."""
         await self._ask(TOLD, report)
 
     def conclude(self, ending: Moved | Raised | Incompatible, draft: Draft | None) -> None:
@@ -282,7 +293,7 @@ class Port:
             self._send(TICK)
 
     async def use_store(self, verb: Callable[[Store], Awaitable[T]]) -> T:
-        """A storage fault is never the step's failure: it holds until the store works again."""
+        """Use the store, retrying until it works, so that a storage fault never fails the step."""
         await self._require_open()
         with self.working():
             return await patiently(lambda: verb(self.services.store))

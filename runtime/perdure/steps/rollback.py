@@ -41,12 +41,12 @@ async def roll_back(port: Port, enter: Enter) -> Moved:
     # What could not be undone has still happened, so a step that asks for it again gets its result.
     undone = ledger.compensated | {op.id for op, undo in plan if undo}
     kept = [*target.inherited, *(_kept(ledger, op) for op, undo in plan if not undo)]
-    standing = {write.source: write for write in kept if write.source not in undone and not write.foreign}
+    remaining = {write.source: write for write in kept if write.source not in undone and not write.foreign}
     stored, _ = await port.use_store(lambda store: reading.document(store, run.id, target.base, to))
     checkpoint = e.RollbackCompleted(
         run.step,
         target.next,
-        carried=[*standing.values()],
+        carried=[*remaining.values()],
         to=to,
         version=target.version,
         draft=port.pack(stored),

@@ -36,7 +36,7 @@ async def receive(port: Port, types: Mapping[str, Any], timeout: Duration | None
     while True:
         intent = port.intent("receive", "|".join(names), accepts=names)
         op = await waits.wait(port, Ask(intent, timeout=duration, until=until))
-        # A wait that goes on past a rejected signal keeps its deadline, and leaves a late one alone.
+        # After a rejected signal the wait keeps its first deadline. A signal sent after that is given back.
         if late := until and any(port.signals[seq].sent >= until for _, seq in op.signals):
             port.drop(op.id)
         if late or op.status == "failed":

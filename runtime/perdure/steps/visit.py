@@ -32,7 +32,9 @@ class _BadMove(Exception):
 
 
 async def work(port: Port, draft: Draft | None) -> None:
-    """Take one entry after another, for as long as the actor has more and the task is as good as new."""
+    """Run one entry after another in this task, until the actor has no more or a step sets a context
+    variable.
+    """
     task = asyncio.current_task()
     while True:
         port.task = task
@@ -55,8 +57,8 @@ async def enter(port: Port, draft: Draft | None) -> tuple[Moved | Raised | Incom
         if port.run.origin:
             await _inherit(port)
         return await _visit(port, draft)
-    except IncompatibleCode as unfit:
-        return Incompatible(unfit.reason), None
+    except IncompatibleCode as error:
+        return Incompatible(error.reason), None
     except reading.Damaged as error:
         return Incompatible(Reason("damaged", str(error))), None
     except BaseException as error:

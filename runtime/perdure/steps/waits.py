@@ -19,7 +19,7 @@ from perdure.values.digest import digest
 from perdure_actors import Duration, seconds
 
 TURN_SPINS = 10
-"""Turns of the event loop in which the winner of a race would have cancelled the losers."""
+"""How many turns of the event loop the winner of a race gets to cancel the losers."""
 
 
 def timeout_seconds(timeout: Duration | None) -> float | None:
@@ -27,7 +27,7 @@ def timeout_seconds(timeout: Duration | None) -> float | None:
 
 
 def _left(duration: Duration, name: str) -> float:
-    """What is left until a deadline is negative once that has passed, as it may after any downtime."""
+    """The duration in seconds. A negative one is 0, since a deadline may have passed during any downtime."""
     if isinstance(duration, timedelta):
         duration = duration.total_seconds()
     return seconds(0 if isinstance(duration, int | float) and duration < 0 else duration, name)
@@ -39,7 +39,7 @@ def require_in_time(op: Operation, what: str) -> None:
 
 
 async def wait(port: Port, ask: Ask) -> Operation:
-    """Waits end one at a time, so that a race's winner can cancel the rest before they take anything."""
+    """Perform a wait. Finished waits reach the step one at a time, so a race's winner can cancel the rest."""
     op = await port.perform(ask)
     if op.signals or op.id in port.run.awaited or port.turnstile.locked():
         with port.dropping_if_cancelled(op.id), port.working():
@@ -89,5 +89,7 @@ async def ask(port: Port, question: str, type_: Any, timeout: Duration | None, d
         require_in_time(op, f"an answer to {question!r}")
         try:
             return codec.decode(await port.unpack(op.result), "The answer")
-        except InvalidValue:  # It fitted the schema, in a process that did not have the type. Ask again.
+        except InvalidValue:
+            # The answer fits the schema, which is all that its sender could check, but not the type. Ask
+            # again.
             duration, until = None, op.request.expires_at if op.request else None

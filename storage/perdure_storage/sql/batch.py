@@ -42,7 +42,7 @@ class Batcher:
                 try:
                     results = await self._transact([job for job, _ in batch])
                 except Exception as error:
-                    # Whatever waited behind a fault hears of it now, rather than wait out another.
+                    # Fail the queued jobs too, so that their callers do not wait for a second timeout.
                     batch, self._queue = batch + self._queue, []
                     results = [StorageError(str(error)) for _ in batch]
                 for (_, answer), result in zip(batch, results, strict=True):

@@ -51,7 +51,7 @@ async def claim(db: Session, owner: int, want: Want, now: float, limit: int, max
 
 
 async def suspects(db: Session, wants: Sequence[Want], max_deaths: int) -> list[tuple[float, int]]:
-    """When each suspect wakes, and its key. The least suspected come first."""
+    """The `wake_at` and key of each unowned run with more than `max_deaths`, fewest deaths first."""
     found = await db.rows(
         "SELECT wake_at, key, agent, version FROM runs WHERE deaths > 0 AND deaths > ? ORDER BY deaths",
         max_deaths,
@@ -70,7 +70,8 @@ async def claim_suspect(
 
 
 async def _take(db: Session, owner: int, keys: list[int], now: float) -> list[Stored]:
-    # Another store may have had a run since it was found. The sum keeps the planner on the key.
+    # Check `wake_at` again, since another worker may have claimed the run after we found it. The `+ 0` makes
+    # the query planner use the primary key rather than the index on `wake_at`.
     taken = await db.rows(
         f"UPDATE runs SET owner = ?, wake_at = NULL WHERE key IN ({marks(keys)}) AND wake_at + 0 <= ?"
         f" RETURNING {queries.COLUMNS}",
@@ -96,7 +97,7 @@ async def owners(db: Session) -> list[int]:
 
 
 async def free(db: Session, dead: Collection[int]) -> int:
-    """A row that another session holds is left for the next time."""
+    """Release the runs of dead owners, and count a death for each. A locked row is left for the next call."""
     sql = (
         "UPDATE runs SET owner = NULL, wake_at = 0, deaths = deaths + 1"
         f" WHERE key IN (SELECT key FROM runs WHERE owner IN ({marks(dead)}) {db.skip_locked})"
@@ -107,7 +108,7 @@ async def free(db: Session, dead: Collection[int]) -> int:
 async def wake(db: Session, wants: Sequence[Want], status: str, reasons: Collection[str] | None) -> None:
     for_reason = "" if reasons is None else f"AND reason IN ({marks(reasons)})"
     await db.run_many(
-        # The concatenation keeps the planner on the index of statuses, which is the selective one.
+        # The `|| ''` makes the query planner use the index on status, which is the selective one.
         "UPDATE runs SET wake_at = 0 WHERE agent || '' = ? AND version <= ? AND status = ?"
         f" AND owner IS NULL {for_reason}",
         [(*want, status, *(reasons or ())) for want in wants],

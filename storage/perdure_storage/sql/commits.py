@@ -27,13 +27,13 @@ _encode = msgspec.json.encode
 
 
 async def append_all(db: Session, owner: int, commits: Sequence[Commit]) -> None:
-    """Everything but the extras, for many runs in a few statements."""
+    """Store the events, logs and heads of many commits in a few statements. Their `extras` are left out."""
     runs = [
         (c.seq + len(c.events), at, c.step, *_astuple(c.charge), c.key, c.seq, owner, *c.guard)
         for c in commits
-        for at in [c.at if c.events else None]  # A look that changes nothing is no update.
+        for at in [c.at if c.events else None]  # With no events, `updated_at` stays as it is.
     ]
-    # sqlite3 binds a bytearray at once, but first searches for an adapter for bytes.
+    # A bytearray is faster to bind: for bytes, sqlite3 first searches for an adapter.
     events = [(c.key, seq, at, kind, bytearray(body)) for c in commits for seq, at, kind, body in c.events]
     logs = [(c.key, *row) for c in commits for row in c.logs]
     heads = [(c.key, c.seq + len(c.events), c.head) for c in commits if c.head]
@@ -129,6 +129,7 @@ async def _update_row(db: Session, commit: Commit, extras: Extras) -> None:
     if changes:
         columns = ", ".join(f"{column} = ?" for column in changes)
         await db.run(f"UPDATE runs SET {columns} WHERE key = ?", *changes.values(), commit.key)
+    # This release was not guarded against signals, so if one is unread, make the run due at once.
     if extras.release and commit.seq and commit.guard.any == Guard().any:
         sql = "UPDATE runs SET wake_at = ? WHERE key = ? AND posted > read"
         await db.run(sql, at_once(commit.at), commit.key)
@@ -164,6 +165,7 @@ async def _attach(db: Session, commit: Commit, extras: Extras) -> None:
 
 
 async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) -> None:
+    """Do what the commit asks of other runs: create children, and deliver commands."""
     for child in extras.children:
         await create(db, owner, child)
     for run_id, body in extras.sent:

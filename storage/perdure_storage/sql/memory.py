@@ -1,4 +1,4 @@
-"""Memories. Searching them is each database's own affair."""
+"""Storing and reading memories. Each database has its own code to search them."""
 
 from perdure_storage.records import MemoryRow
 from perdure_storage.sql.session import Session

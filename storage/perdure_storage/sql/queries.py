@@ -1,4 +1,4 @@
-"""Reading runs and what hangs from them."""
+"""Reading runs, and their events, logs, large values and requests."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -59,7 +59,7 @@ async def load(db: Session, run_id: str) -> Stored | None:
 
 
 async def complete(db: Session, row: RunRow, *, with_unread: bool = True) -> Stored:
-    """All that it takes to act on the run of this row."""
+    """Given a run's row, load its head, later events, unread commands and ancestors' accounts."""
     heads = await db.rows("SELECT seq, body FROM heads WHERE run = ?", row.key)
     seq, head = heads[0] if heads else (0, None)
     stored = Stored(row, head, [], [], [])

@@ -58,9 +58,9 @@ class SqlStore(ABC):
         return self._batcher.submit(work)
 
     def _write_alone(self, work: Work[T], run_id: str | None = None) -> Awaitable[T]:
-        """Run `work` while no other store changes that run, or by default any run, but for plain commits.
+        """Run `work` while other stores can make only plain commits to that run, or with None to any run.
 
-        Where writers take turns, every write does.
+        SQLite has one writer at a time, so by default this is an ordinary write.
         """
         return self._write(work)
 
@@ -175,7 +175,7 @@ class SqlStore(ABC):
     async def links(self, key: int) -> list[str]:
         return await self._read(lambda db: upkeep.links(db, key))
 
-    # A server looks after its own files.
+    # These apply only to SQLite, since a server looks after its own files.
 
     async def reclaim(self) -> None:
         return None

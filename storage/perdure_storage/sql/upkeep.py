@@ -16,8 +16,8 @@ _OF_A_RUN = ("events", "heads", "logs", "inbox", "message_ids", "requests")
 _SUMS = ", ".join(f"coalesce(sum({column}), 0)" for column in Usage.__struct_fields__)
 _KIN = "r.id, r.parent, CASE WHEN r.owner IS NULL AND r.posted = r.read THEN r.ended_at END"
 
-# A run reads its children, and a fork its original and the original's children. A descendant
-# spends its ancestors' budgets.
+# Which runs still need a given run? Its ancestors read their children's outcomes, forks read their original
+# and its children, and its descendants are charged to its budget.
 _LAST_USE = f"""
 WITH RECURSIVE readers (id, parent, until) AS (
     SELECT {_KIN} FROM runs r WHERE r.id = ?
@@ -80,7 +80,8 @@ async def _unlink(db: Session, key: int, *, artifact: bool) -> None:
 
 async def _delete(db: Session, what: Discard, now: float) -> None:
     row = what.row
-    # Its children are about to count for themselves.
+    # Keep the run's spending in the total, less its children's: they lose their parent, and so count
+    # directly.
     spent = await _sum(db, "key = ? AND parent IS NULL", row.key) - await _sum(db, "parent = ?", row.id)
     await db.run("UPDATE runs SET parent = NULL WHERE parent = ?", row.id)
     await db.run(
