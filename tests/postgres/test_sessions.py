@@ -9,7 +9,7 @@ import pytest
 
 from perdure_storage.connect import store_for
 from perdure_storage.errors import Stale, StorageError
-from perdure_storage.postgres import bell, schema
+from perdure_storage.postgres import notifier, schema
 from perdure_storage.postgres.connection import Connection
 from perdure_storage.records import LogRow
 from perdure_storage.sql import claims
@@ -165,7 +165,7 @@ async def test_a_group_of_plain_commits_is_one_statement(store):
 
 
 async def test_a_write_wakes_the_others_without_polling_and_not_the_writer(store, other, monkeypatch):
-    monkeypatch.setattr(bell, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(notifier, "POLL_SECONDS", 3600)
     await asyncio.gather(store.changed(), other.changed())
     ours, theirs = asyncio.create_task(store.changed()), asyncio.create_task(other.changed())
     await store.create(new_run("a"))
@@ -176,8 +176,8 @@ async def test_a_write_wakes_the_others_without_polling_and_not_the_writer(store
 
 
 async def test_a_client_that_writes_and_leaves_still_wakes_the_others(url, store, monkeypatch):
-    monkeypatch.setattr(bell, "POLL_SECONDS", 3600)
-    monkeypatch.setattr(bell, "PAUSE_SECONDS", 0.5)
+    monkeypatch.setattr(notifier, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(notifier, "PAUSE_SECONDS", 0.5)
     await store.changed()
     async with opened(url, agents=()) as client:
         await client.create(new_run("a"))
@@ -187,7 +187,7 @@ async def test_a_client_that_writes_and_leaves_still_wakes_the_others(url, store
 
 
 async def test_polling_makes_up_for_a_lost_notification(store, monkeypatch):
-    monkeypatch.setattr(bell, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(notifier, "POLL_SECONDS", 0.01)
     for _ in range(3):
         await asyncio.wait_for(store.changed(), 30)
 

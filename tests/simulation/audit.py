@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from perdure.core import events as e
 from perdure.core import fold
 from perdure.core.state import RunState
-from perdure.core.status import standing
+from perdure.core.status import status_row
 from simulation.programs import CHANNELS, WRITES
 
 _EXPECTED_CRASHES = {"Stumble", "ActorKilled"}
@@ -84,7 +84,7 @@ class Audit:
             self.events[run_id].append((seq, kind, event))
             sim.note("event", f"{run_id} {seq} {kind} by {process} {body.decode():.230}")
         listed = row["seq"], row["status"], row["step"]
-        folded = run.seq, standing(run).status, run.step
+        folded = run.seq, status_row(run).status, run.step
         sim.require(listed == folded, run_id, f"its row says {listed}, but its events give {folded}")
 
     def _check_event(self, run, kind, event, at):

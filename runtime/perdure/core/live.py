@@ -113,9 +113,7 @@ class Live(Struct):
     queued: dict[str, bool] = {}
     """The calls that queue for a limit, and whether each has reached the front."""
     accounts: list[Account] = []
-    """The budget accounts of the run and its ancestors. `run.usage` is left out, and added when they are
-    used.
-    """
+    """The budget accounts of the run and its ancestors, less `run.usage`, which is added on use."""
 
     def current(self, run: RunState) -> Entry | None:
         """The entry, unless an event has closed it."""

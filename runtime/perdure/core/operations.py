@@ -135,9 +135,7 @@ class Operation(Struct, omit_defaults=True, gc=False):
     check_at: float | None = None
     """When to reconcile. 0 is at once."""
     believe_at: float | None = None
-    """After this time, a reconcile that finds nothing proves that the write was not applied. None means
-    never.
-    """
+    """From when a reconcile that finds nothing proves that the write was not applied. None is never."""
     clock: ClockMark | None = None
     """The clock that set `due`, `check_at` and `believe_at`."""
     failed_checks: int = 0

@@ -77,9 +77,7 @@ class OwnedRuns:
         return actor
 
     async def create(self, new: NewRun, run: RunState, draft: Draft | None) -> None:
-        """Store a new run. With a `draft`, a slot is reserved for it, and it starts here without being read
-        back.
-        """
+        """Store a new run. With a `draft` it has a slot, and starts here without being read back."""
         began = time.perf_counter()
         try:
             key = await self._store.create(new)

@@ -22,9 +22,7 @@ class Wakeup:
         self._wanted.set()
 
     async def wait(self) -> tuple[bool, bool]:
-        """Wait until `wake` is called, and return whether any call since the last asked for `inbox` or
-        `strays`.
-        """
+        """Wait for a `wake`. Returns whether any since the last wait asked for `inbox`, and `strays`."""
         await self._wanted.wait()
         self._wanted.clear()
         inbox, strays, self._inbox, self._strays = self._inbox, self._strays, False, False

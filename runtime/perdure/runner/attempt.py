@@ -91,9 +91,7 @@ class Attempt:
             self._watchdog.set(self._services.stopwatch.now() + UNWIND_SECONDS)
 
     def abandon(self, tell_successor: Callable[[Late], None] | None) -> None:
-        """The actor has stopped. Cut the attempt, and report a write's outcome to the run's next owner, if
-        any.
-        """
+        """The actor has stopped. Cut the attempt, and tell any new owner of the run how a write ends."""
         self.cut()
         if tell_successor and not self.harmless and not self._reported:
             self._send = functools.partial(self._send_late, tell_successor)

@@ -37,9 +37,7 @@ class Attempts:
         self._searches: dict[str, asyncio.Task[None]] = {}
         """The writes of unknown outcome whose tool is being looked for."""
         self._sought: dict[str, int] = {}
-        """The writes whose tool has been looked for, with their `changed` then, so that no search is
-        repeated.
-        """
+        """The writes already searched for, with their `changed` then, so that no search is repeated."""
         self._tickets: dict[str, tuple[asyncio.Task[None], Limiter]] = {}
 
     def equip(self, id_: str, tool: ToolCode, context: contextvars.Context) -> None:

@@ -14,8 +14,7 @@ _process = 0
 
 
 def mark(services: Services) -> ClockMark | None:
-    """The system clock's offset from the monotonic one. It changes only when the clock jumps, or after a
-    fork.
+    """The system clock's offset from the monotonic one. It changes only at a jump, or after a fork.
 
     Returns None if the user supplied the clock, since we follow such a clock whatever it does.
     """

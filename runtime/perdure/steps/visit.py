@@ -32,9 +32,7 @@ class _BadMove(Exception):
 
 
 async def work(port: Port, draft: Draft | None) -> None:
-    """Run one entry after another in this task, until the actor has no more or a step sets a context
-    variable.
-    """
+    """Run entry after entry in this task, until the actor has no more or a step sets a context variable."""
     task = asyncio.current_task()
     while True:
         port.task = task
