@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Raw, Struct
 
 from perdure.core.operations import EffectClass, Failure, Operation, Progress, Reason, Verdict
 from perdure.core.status import Status
+from perdure.values import notes
 from perdure.values.blobs import unpack
 from perdure_storage.records import EventRow, RunRow, Usage
 
@@ -136,13 +136,13 @@ def maybe_moment(seconds: float | None) -> datetime | None:
 
 
 def plain_of(value: Raw, large: Mapping[str, bytes]) -> Any:
-    return msgspec.json.decode(unpack(bytes(value), large)) if value else None
+    return notes.read(unpack(bytes(value), large)) if value else None
 
 
 def event_of(run_id: str, row: EventRow, large: Mapping[str, bytes] | None = None) -> Event:
     """With no `large` values at hand, they stay references."""
     body = row.body if large is None else unpack(row.body, large)
-    return Event(run_id, row.seq, moment(row.at), row.kind, msgspec.json.decode(body))
+    return Event(run_id, row.seq, moment(row.at), row.kind, notes.read(body))
 
 
 def summary_of(row: RunRow) -> RunSummary:

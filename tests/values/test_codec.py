@@ -6,6 +6,7 @@ import math
 import uuid
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -30,6 +31,11 @@ class Colour(enum.Enum):
 class Inner:
     amount: Decimal
     when: datetime
+
+
+@dataclasses.dataclass
+class Saved:
+    at: Path
 
 
 class Model(pydantic.BaseModel):
@@ -110,6 +116,7 @@ def test_an_untyped_value_comes_back_equal_or_is_refused(value):
         (Any, {1: "a"}, "key 1"),
         (Any, [b"bytes"], r"state\[0\] is of type bytes"),
         (Any, {"when": datetime(2030, 1, 1)}, "of type datetime"),
+        (Any, [Saved(Path("a"))], r"state\[0\] would come back as a dict, in which its .*Path"),
         (Any, [object()], r"state\[0\] cannot be stored"),
         (Inner, Inner("1.5", datetime(2030, 1, 1)), r"state\.amount"),
         (list[int], [1, "2"], r"state\[1\] does not fit"),

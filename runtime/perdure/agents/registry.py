@@ -8,6 +8,8 @@ import msgspec
 from perdure.agents.agent import Agent, AgentCode
 from perdure.core.operations import Reason
 from perdure.errors import InvalidValue
+from perdure.values import notes
+from perdure.values.codec import portable
 from perdure.values.text import choices, storable
 from perdure_storage.records import Want
 
@@ -79,9 +81,7 @@ class Registry:
             if version == code.version:
                 fit = Fit(code, step, code.state.decode(state, "state"))
             elif not version:  # Started by name, from plain data.
-                fit = Fit(
-                    code, step or code.first_step, code.state.parse(msgspec.json.decode(state), "state")[1]
-                )
+                fit = Fit(code, step or code.first_step, code.state.accept(state, "state")[1])
             else:
                 fit = _migrate(code, version, step, state)
         except InvalidValue as error:
@@ -105,7 +105,7 @@ def _migrate(code: AgentCode, version: int, step: str, state: bytes) -> Fit:
             f"The run is on version {version} of agent {code.name!r}, and the code is version {code.version}."
             f" Register the old version too, or add @agent.migrate(from_version={version}).",
         )
-    data, renamed = msgspec.json.decode(state), dict[str, str]()
+    data, renamed = notes.read(state), dict[str, str]()
     for from_version, migration in sorted(code.migrations.items()):
         if from_version >= version:
             try:
@@ -119,7 +119,7 @@ def _migrate(code: AgentCode, version: int, step: str, state: bytes) -> Fit:
                 **{old: migration.steps.get(new, new) for old, new in renamed.items()},
             }
     try:
-        migrated, decoded = code.state.parse(data, "state")
+        migrated, decoded = code.state.accept(notes.carried(state, portable(data, "state")), "state")
     except InvalidValue as error:
         raise _faulty(version, f"does not lead to version {code.version}: {str(error).rstrip('.')}") from None
     return Fit(code, renamed.get(step, step), decoded, migrated, renamed)

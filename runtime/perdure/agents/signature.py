@@ -16,9 +16,11 @@ from msgspec import Raw
 from perdure.agents.annotations import signature_of
 from perdure.agents.call import Call
 from perdure.errors import InvalidValue
-from perdure.values import blobs, schema
+from perdure.values import blobs, models
+from perdure.values.annotations import Field
 from perdure.values.codec import Codec, codec_for
-from perdure.values.digest import digest, without_defaults
+from perdure.values.digest import Identity, details, digest, without_defaults
+from perdure.values.schema import Definitions
 
 Arguments = dict[str, Any]
 
@@ -69,12 +71,13 @@ class Signature:
         self._rest = next((p.name for p in parameters if p.kind is Parameter.VAR_KEYWORD), None)
         self._namespaces = _globals(function), dict(local_names)
         self._defaults = {p.name: p.default for p in parameters if p.default is not Parameter.empty}
+        self._field_defaults = any(map(models.is_field_info, self._defaults.values()))
         self.names = [p.name for p in parameters if p.name != self._rest]
         with contextlib.suppress(NameError):  # A type defined further down is found at the first call.
             _ = self._codecs
 
     @functools.cached_property
-    def _codecs(self) -> dict[str, Codec[Any]]:
+    def _hints(self) -> dict[str, Any]:
         written = {name: p.annotation for name, p in self._signature.parameters.items()}
         written["return"] = self._signature.return_annotation
         holder = types.SimpleNamespace(
@@ -82,7 +85,21 @@ class Signature:
         )
         hints = typing.get_type_hints(holder, *self._namespaces, include_extras=True)
         self._namespaces = {}, {}
-        return {name: codec_for(hints.get(name, Any)) for name in written}
+        return {name: hints.get(name, Any) for name in written}
+
+    @functools.cached_property
+    def fields(self) -> list[Field]:
+        """The named parameters as the fields of a record. `record_type` makes a class of them."""
+        return [
+            Field.of(name, hint, self._defaults[name]) if name in self._defaults else Field(name, hint)
+            for name, hint in self._hints.items()
+            if name not in (self._rest, "return")
+        ]
+
+    @functools.cached_property
+    def _codecs(self) -> dict[str, Codec[Any]]:
+        named = {field.name: codec_for(field.annotation, field.default) for field in self.fields}
+        return named | {name: codec_for(hint) for name, hint in self._hints.items() if name not in named}
 
     @property
     def result(self) -> Codec[Any]:
@@ -90,14 +107,18 @@ class Signature:
 
     @functools.cached_property
     def schema(self) -> dict[str, Any]:
-        properties = {name: schema.json_schema(self._codecs[name].type) for name in self.names}
-        definitions = {k: v for each in properties.values() for k, v in each.pop("$defs", {}).items()}
-        return {
-            "type": "object",
-            "properties": properties,
-            "required": [n for n in self.names if self._signature.parameters[n].default is Parameter.empty],
-            "additionalProperties": self._rest is not None,
-        } | ({"$defs": definitions} if definitions else {})
+        definitions = Definitions()
+        properties = {
+            name: definitions.inline(self._codecs[name].form.schema(definitions)) for name in self.names
+        }
+        return definitions.around(
+            {
+                "type": "object",
+                "properties": properties,
+                "required": [field.name for field in self.fields if not field.default],
+                "additionalProperties": self._rest is not None,
+            }
+        )
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         """The arguments by name, with defaults filled in."""
@@ -107,17 +128,33 @@ class Signature:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             raise InvalidValue(f"The arguments do not fit {self._name}{self._signature}: {error}.") from None
+        for field in self.fields if self._field_defaults else ():
+            if field.name not in bound.arguments:
+                if not field.default:
+                    raise InvalidValue(
+                        f"The arguments of {self._name} lack {field.name!r}, which it requires."
+                    )
+                bound.arguments[field.name] = field.default()
         bound.apply_defaults()
         rest: Arguments = bound.arguments.pop(self._rest) if self._rest else {}
         return bound.arguments | rest
 
-    def store(self, arguments: Arguments, large: dict[str, bytes]) -> tuple[Raw, str, Arguments]:
-        """The arguments as they are stored, their digest, and as they will come back."""
-        stored, back = {}, {}
+    def store(self, arguments: Arguments, large: dict[str, bytes]) -> tuple[Raw, Identity, Arguments]:
+        """The arguments as they are stored, what they are known by, and as they will come back."""
+        stored, back, rich = {}, {}, {}
         for name, value in arguments.items():
-            data, back[name] = self._codec(name).exact(value, f"Argument {name} of {self._name}")
+            codec = self._codec(name)
+            data, back[name] = codec.exact(value, f"Argument {name} of {self._name}")
             stored[name] = blobs.pack(data, large)
-        return Raw(msgspec.json.encode(stored)), digest(without_defaults(back, self._defaults)), back
+            if codec.noted:
+                rich[name] = codec.unvalidated(value, back[name])
+        released = digest(without_defaults(back | rich if rich else back, self._defaults))
+        return Raw(msgspec.json.encode(stored)), Identity.of(released, details(rich) if rich else None), back
+
+    def released_digest(self, arguments: Arguments) -> str:
+        """Their digest in the first release, which took arguments that break a bound, or `InvalidValue`."""
+        given = {name: self._codec(name).lenient.exact(value, name)[1] for name, value in arguments.items()}
+        return digest(without_defaults(given, self._defaults))
 
     def parse(self, plain: Mapping[str, Any]) -> Arguments:
         """Arguments from plain data, such as a model wrote."""

@@ -33,6 +33,7 @@ from perdure.core.live import Ask
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.values.codec import plain
+from perdure.values.encoding import read_keeping_digits
 from perdure.values.text import choices
 
 
@@ -79,7 +80,7 @@ class Offers:
             raise InvalidValue(f"There is no tool {call.name!r}. {choices(call.name, self._by_name)}")
         if isinstance(call.arguments, str):
             raise InvalidValue("The arguments must be one valid JSON object.")
-        return offer, offer.parse(call.arguments)
+        return offer, offer.parse(read_keeping_digits(call.written) if call.written else call.arguments)
 
     async def answer(self, ctx: Context, calls: Sequence[ToolCall]) -> list[Message]:
         """Neighbouring tools run at once. An action changes the draft, so it runs alone, in its place."""

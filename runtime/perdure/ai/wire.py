@@ -22,6 +22,7 @@ from pydantic_ai.messages import (
 
 from perdure.errors import InvalidValue
 from perdure.values.codec import plain
+from perdure.values.encoding import read_keeping_digits, write
 from perdure.values.text import storable
 from perdure.working.conversation import Message, ToolCall
 
@@ -55,13 +56,13 @@ def request_of(
 
 def message_of(response: ModelResponse, spare_id: str, earlier: Iterable[Message] = ()) -> Message:
     """A message that can be stored whatever the model wrote, and in which each call has an id of its own."""
-    taken = {call.id: call.arguments for message in earlier for call in message.tool_calls}
+    taken = {call.id: (call.arguments, call.written) for message in earlier for call in message.tool_calls}
     calls: dict[str, ToolCall] = {}
     for index, part in enumerate(response.tool_calls):
         reused = taken.get(part.tool_call_id, arguments := _arguments(part)) != arguments
         if reused or part.tool_call_id in calls or not _CALL_ID.fullmatch(part.tool_call_id):
             part.tool_call_id = f"call_{spare_id}_{index}"
-        calls[part.tool_call_id] = ToolCall(part.tool_call_id, whole_text(part.tool_name), arguments)
+        calls[part.tool_call_id] = ToolCall(part.tool_call_id, whole_text(part.tool_name), *arguments)
     metadata: dict[str, Any] = {}
     if response.finish_reason in ("length", "content_filter", "error"):
         metadata["finish_reason"] = response.finish_reason
@@ -104,11 +105,12 @@ def _original(response: ModelResponse) -> Any:
     return original
 
 
-def _arguments(part: ToolCallPart) -> dict[str, Any] | str:
+def _arguments(part: ToolCallPart) -> tuple[dict[str, Any] | str, str | None]:
     written = part.args or {}
     try:
         arguments = msgspec.json.decode(written, type=dict) if isinstance(written, str) else written
         plain([[[arguments]]], "The arguments")  # As deep as they will be in a message.
     except (msgspec.DecodeError, InvalidValue, UnicodeError, RecursionError):
-        return whole_text(str(written))
-    return arguments
+        return whole_text(str(written)), None
+    rounded = isinstance(written, str) and write(read_keeping_digits(written)) != write(arguments)
+    return arguments, str(written) if rounded else None

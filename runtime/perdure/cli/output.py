@@ -3,6 +3,7 @@
 Data goes to stdout: in tables on a terminal, and as tab-separated lines in a pipe. Remarks go to stderr.
 """
 
+import contextlib
 import json
 import re
 import shutil
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 import msgspec
 
+from perdure.values import encoding
 from perdure.values.text import printable
 
 if TYPE_CHECKING:
@@ -149,7 +151,13 @@ def count(number: int, noun: str) -> str:
 
 
 def _plain(value: Any) -> object:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
+    with contextlib.suppress(ValueError):  # pydantic cannot write every model that can be stored.
+        if hasattr(value, "model_dump"):
+            return value.model_dump(mode="json")
+    try:
+        return msgspec.json.decode(encoding.write(value))
+    except (TypeError, ValueError):
+        return str(value)
 
 
 def _wrapped(line: str, room: int) -> list[str]:

@@ -18,8 +18,9 @@ from perdure.engine import inbox
 from perdure.engine.engine import Engine
 from perdure.errors import InvalidValue, NotFound, RequestClosed
 from perdure.stored import reading
-from perdure.values import blobs, schema
-from perdure.values.codec import plain
+from perdure.values import blobs, notes, schema
+from perdure.values.codec import portable
+from perdure.values.document import split
 from perdure.values.text import remark, storable
 from perdure.views import HumanRequest, maybe_moment, moment
 from perdure_storage.records import RequestRow
@@ -71,7 +72,11 @@ async def decide(
             else "an approval: use approve() or deny()"
         )
         raise InvalidValue(f"Request {request_id!r} is {right}.")
-    decision = Decision(verdict, remark(by), remark(note), _checked(request, value, large))
+    if request.kind == "question":
+        schema.check(request.schema, data := portable(value, "The answer"), "The answer")
+    else:
+        data = await _edited(engine, row, request, value)
+    decision = Decision(verdict, remark(by), remark(note), blobs.pack(data, large) if data else ABSENT)
     if row.decision and not (verdict == "revoked" and _decision(row.decision).verdict == "approved"):
         return judge(request_id, _decision(row.decision), decision)
     try:
@@ -97,7 +102,7 @@ async def _find(engine: Engine, run_id: str, request_id: str) -> RequestRow:
 
 async def _view(engine: Engine, row: RequestRow) -> HumanRequest:
     stored = _request(await reading.unpack(engine.store, row.body))
-    arguments, approval = msgspec.json.decode(stored.arguments), stored.kind == "approval"
+    arguments, approval = notes.read(stored.arguments), stored.kind == "approval"
     return HumanRequest(
         id=row.id,
         run_id=row.run_id,
@@ -113,15 +118,21 @@ async def _view(engine: Engine, row: RequestRow) -> HumanRequest:
     )
 
 
-def _checked(request: HumanRequest, value: Any, large: dict[str, bytes]) -> Raw:
-    """An answer, or an approval's arguments with the edits laid over them."""
-    what = "The answer" if request.arguments is None else "arguments"
-    if request.arguments is not None:
-        if value is not None and not isinstance(value, Mapping):
-            raise InvalidValue(f"arguments= takes a dict of the arguments to change, not {value!r}.")
-        value = request.arguments | msgspec.json.decode(plain(dict(value or {}), what))
-        if plain(value, what) == plain(request.arguments, what):
-            return ABSENT
-    data = plain(value, what)
-    schema.check(request.schema, data, what)
-    return blobs.pack(data, large)
+async def _edited(engine: Engine, row: RequestRow, request: HumanRequest, edits: Any) -> bytes:
+    """An approval's arguments with the edits laid over them. Nothing, if those change nothing."""
+    if edits is None:
+        return b""
+    if not isinstance(edits, Mapping):
+        raise InvalidValue(f"arguments= takes a dict of the arguments to change, not {edits!r}.")
+    stored = split(_request(await reading.unpack(engine.store, row.body)).arguments)
+    changed = {}
+    for name, value in edits.items():
+        before = bytes(stored.get(name, b""))
+        after = notes.carried(before, portable(value, f"arguments[{name!r}]"))
+        if after != before:
+            changed[str(name)] = Raw(after)
+    if not changed:
+        return b""
+    data = msgspec.json.encode(stored | changed)
+    schema.check(request.schema, data, "arguments", unchanged=stored.keys() - changed.keys())
+    return data

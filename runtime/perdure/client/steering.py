@@ -5,8 +5,6 @@ import contextlib
 import uuid
 from typing import Any
 
-import msgspec
-
 from perdure.agents import toolbox
 from perdure.client import watching
 from perdure.core import events as e
@@ -18,8 +16,8 @@ from perdure.engine.engine import Engine
 from perdure.errors import Conflict, InvalidValue, NotFound
 from perdure.stored import checkpoints, reading
 from perdure.stored.ledger import Ledger
-from perdure.values import blobs
-from perdure.values.codec import plain
+from perdure.values import blobs, notes
+from perdure.values.codec import portable
 from perdure.values.text import checked_name, remark
 from perdure_storage.records import Receipt
 from perdure_storage.store import Store
@@ -42,7 +40,7 @@ async def send(
 ) -> Receipt:
     large: dict[str, bytes] = {}
     message_id = None if message_id is None else checked_name(message_id, "A message's id")
-    stored = blobs.pack(plain(payload, "The payload"), large)
+    stored = blobs.pack(portable(payload, "The payload"), large)
     signal = m.Signal(
         checked_name(name, "A signal's name"),
         stored,
@@ -84,7 +82,7 @@ async def _differs(
     store: Store, earlier: m.Signal | e.SignalReceived, later: m.Signal, large: dict[str, bytes]
 ) -> bool:
     before, now = [await reading.unpack(store, bytes(each.payload), dict(large)) for each in (earlier, later)]
-    return earlier.name != later.name or msgspec.json.decode(before) != msgspec.json.decode(now)
+    return earlier.name != later.name or notes.read(before) != notes.read(now)
 
 
 async def request(engine: Engine, run_id: str, name: str, payload: object, message_id: str | None) -> Any:
@@ -96,7 +94,7 @@ async def request(engine: Engine, run_id: str, name: str, payload: object, messa
 async def interrupt(engine: Engine, run_id: str, payload: object, by: str | None) -> None:
     large: dict[str, bytes] = {}
     await inbox.post(
-        engine, run_id, m.Interrupt(blobs.pack(plain(payload, "The payload"), large), by=remark(by)), large
+        engine, run_id, m.Interrupt(blobs.pack(portable(payload, "The payload"), large), by=remark(by)), large
     )
 
 
@@ -122,7 +120,7 @@ async def resolve(
         raise NotFound(f"Run {run_id!r} has no effect {effect_id!r}. See effects() for its ids.")
     large, stored = dict[str, bytes](), ABSENT
     if applied is not False:
-        data = plain(None if result is NO_RESULT else result, "result")
+        data = portable(None if result is NO_RESULT else result, "result")
         code = engine.registry.newest.get((await watching.row_of(engine, run_id)).agent)
         if code and len(tools := toolbox.candidates(op.intent, code.tools)) == 1:
             tools[0].result.decode(data, "result")

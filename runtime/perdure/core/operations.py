@@ -12,6 +12,8 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
+from perdure.values import notes
+
 ABSENT = Raw()
 NULL = Raw(b"null")
 
@@ -86,7 +88,7 @@ class Intent(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.label or (None if self.step_only or self.undoes else self.key)
 
     def __str__(self) -> str:
-        arguments = bytes(self.arguments).decode()
+        arguments = notes.text(self.arguments)
         return f"{self.name} {arguments if len(arguments) <= 300 else arguments[:300] + '...'}".rstrip()
 
 

@@ -25,6 +25,7 @@ from perdure.engine.wakeup import Wakeup
 from perdure.errors import Conflict
 from perdure.runner.tasks import Tasks
 from perdure.services import Services
+from perdure.stored.creation import same_start
 from perdure.working.draft import Draft
 from perdure_actors import Supervisor
 from perdure_storage.errors import Exists, StorageError
@@ -156,7 +157,7 @@ class Engine:
         try:
             await self.shielded(self.owned.create(new, run, draft))
         except Exists as taken:
-            same = not taken.fingerprint or set(taken.fingerprint.split()) & set(new.fingerprint.split())
+            same = not taken.fingerprint or same_start(taken.fingerprint, new.fingerprint)
             if not (reuse or same):
                 raise Conflict(
                     f"Run {new.id!r} exists, with other input. Use another id,"

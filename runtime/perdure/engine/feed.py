@@ -10,8 +10,7 @@ import logging
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-import msgspec
-
+from perdure.values import notes
 from perdure.views import Event, event_of
 from perdure_storage.records import Commit, EventRow
 from perdure_storage.store import Store
@@ -132,7 +131,7 @@ class Feed:
         level = logging.WARNING if row.kind in _WARNINGS else routine
         if not _logger.isEnabledFor(level) or not _heard(_logger):
             return
-        data = msgspec.json.decode(row.body)
+        data = notes.read(row.body)
         fields = {shown: data[field] for field, shown in _SAFE_FIELDS.items() if field in data}
         if reason := data.get("reason"):
             fields["reason"] = reason["code"]

@@ -11,6 +11,7 @@ from perdure.engine.engine import Engine
 from perdure.errors import Conflict, InvalidValue
 from perdure.stored import checkpoints, creation, reading
 from perdure.stored.ledger import Ledger, Mark
+from perdure.values import notes
 from perdure.values.digest import digest
 from perdure.values.document import document
 from perdure.values.text import checked_name, remark
@@ -47,7 +48,7 @@ async def fork(
     )
     new, run = creation.first_commit(run_id, created, document(data, fields), engine.clock.now())
     new.origin, new.logs, new.tags = original_id, mark.logs, row.tags
-    new.fingerprint = digest([original_id, mark.id, effects, data])
+    new.fingerprint = digest([original_id, mark.id, effects, notes.detach(data)[0]])
     await engine.create(new, run, None, reuse=False)
     return run_id
 
@@ -60,7 +61,7 @@ def _start(
         return mark.version, mark.next, stored
     code = registry.code_for(agent, mark.version)
     if code is None or (code.version != mark.version and isinstance(state, Mapping)):
-        return mark.version, mark.next, creation.plain_state(state)
+        return mark.version, mark.next, notes.carried(stored, creation.plain_state(state))
     # A state of a newer version's type must not be migrated again.
     try:
         step = (
@@ -72,4 +73,7 @@ def _start(
         raise Conflict(
             f"Cannot fork with a state of version {code.version}. {unfit.reason.message}"
         ) from None
+    if isinstance(state, Mapping):
+        edited = notes.carried(stored, creation.plain_state(state))
+        return code.version, step, code.state.accept(edited, "state")[0]
     return code.version, step, creation.checked_state(code, state)[0]

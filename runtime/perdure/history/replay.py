@@ -17,7 +17,7 @@ from perdure.steps.visit import enter
 from perdure.stored import reading
 from perdure.stored.checkpoints import changes
 from perdure.stored.ledger import Ledger
-from perdure.values import blobs
+from perdure.values import blobs, notes
 from perdure.values.text import printable
 from perdure.working.draft import Draft
 from perdure_storage.records import EventRow
@@ -167,6 +167,6 @@ class _Visit:
 def _comparable(
     draft: Draft, step: str | None, result: bytes | None, failure: object, logs: dict[str, list[bytes]]
 ) -> Any:
-    appended = {log: [msgspec.json.decode(body) for body in bodies] for log, bodies in logs.items()}
-    ending = {"next_step": step, "failure": failure, "result": result and msgspec.json.decode(result)}
-    return msgspec.json.decode(draft.stored) | appended | ending
+    appended = {log: [notes.read(body) for body in bodies] for log, bodies in logs.items()}
+    ending = {"next_step": step, "failure": failure, "result": result and notes.read(result)}
+    return notes.read(draft.stored) | appended | ending

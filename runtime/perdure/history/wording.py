@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from perdure.core.operations import Intent
-from perdure.values import blobs
+from perdure.values import blobs, notes
 
 MAX_CHARACTERS = 200
 
@@ -27,7 +27,7 @@ def called(tool: str, arguments: dict[str, Any]) -> str:
 def described(intent: Intent) -> str:
     """What a step asked for, without fetching large arguments."""
     stored = bytes(intent.arguments)
-    arguments = msgspec.json.decode(stored) if stored and blobs.MARK not in stored else None
+    arguments = notes.read(stored) if stored and blobs.MARK not in stored else None
     match intent.kind:
         case "effect":
             return f"{intent.name}(...)" if arguments is None else called(intent.name, arguments)

@@ -11,6 +11,7 @@ from msgspec import Raw
 from perdure.agents.signature import Arguments, Signature
 from perdure.errors import InvalidValue
 from perdure.values.codec import plain
+from perdure.values.digest import Identity
 
 
 class Described(Signature):
@@ -28,7 +29,7 @@ class Described(Signature):
             raise InvalidValue(f"{self._name} takes its arguments by name: {', '.join(self.names)}.")
         return {name: kwargs[name] for name in self.names if name in kwargs} | dict(kwargs)
 
-    def store(self, arguments: Arguments, large: dict[str, bytes]) -> tuple[Raw, str, Arguments]:
+    def store(self, arguments: Arguments, large: dict[str, bytes]) -> tuple[Raw, Identity, Arguments]:
         return super().store(self.parse(arguments), large)
 
     def parse(self, given: Mapping[str, Any], /) -> Arguments:

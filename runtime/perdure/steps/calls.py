@@ -10,7 +10,7 @@ from perdure.agents.signature import Arguments, Function
 from perdure.agents.tool import Tool
 from perdure.agents.toolbox import ToolCode
 from perdure.core.live import Ask
-from perdure.core.operations import Operation
+from perdure.core.operations import Kind, Operation
 from perdure.errors import ApprovalDenied, ApprovalExpired, InvalidValue, ToolFailed
 from perdure.steps.port import Port, recorded
 from perdure.values import schema
@@ -20,12 +20,24 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
     if not isinstance(tool, Tool):
         raise InvalidValue(f"ctx.call() takes a tool, not {tool!r}. Decorate the function with @tool.")
     code, key = tool._code, tool._key
-    stored, digest, arguments = code.signature.store(code.signature.bind(args, kwargs), port.blobs)
+    given = code.signature.bind(args, kwargs)
+    try:
+        stored, identity, arguments = code.signature.store(given, port.blobs)
+    except InvalidValue:
+        if made := _made_before(port, code, given, key):
+            return await result(port, code, await port.perform(Ask(made.intent), code))
+        raise
+    digest = port.digest_for("effect", code.name, identity, key)
     _require_distinct(port, code, digest if key is None else key)
     if key is None:
         id_ = port.identify("effect", code.name, digest)
     else:
         id_ = port.id_of(port.scope, "effect", code.name, key)
+    if code.effect != "read" and code.result.unstorable and id_ not in port.run.journal:
+        raise InvalidValue(
+            f"{code.name} was not called, since its result could not be stored: {code.result.unstorable} has"
+            " no JSON form. Return plain data, a dataclass, a Struct or a pydantic model."
+        )
     ask = Ask(code.intent(id_, digest, stored, port.scope, key))
     if code.effect == "read" and port.scope == "on_resume":
         ask.fresh = "always"
@@ -52,6 +64,21 @@ async def result(port: Port, code: ToolCode, op: Operation) -> Any:
     if decision and decision.verdict != "approved":
         raise recorded(ApprovalDenied(code.name, decision.by, decision.note), op)
     raise recorded(ToolFailed(code.name, op.error.type, op.error.message), op)
+
+
+def _made_before(port: Port, code: ToolCode, arguments: Arguments, key: str | None) -> Operation | None:
+    """A call that the first release made with arguments that break a bound. Its outcome stands."""
+    try:
+        digest = code.signature.released_digest(arguments)
+    except InvalidValue:
+        return None
+    like: tuple[Kind, str, str] = ("effect", code.name, key or digest)
+    op = port.run.journal.get(port.id_of(port.scope, *like) if key else port.identify(*like, ahead=True))
+    if not (op and op.attempts and op.intent.digest == digest):
+        return None
+    if not key:
+        port.identify(*like)
+    return op
 
 
 async def _needs_approval(port: Port, code: ToolCode, ask: Ask, arguments: Arguments) -> bool:

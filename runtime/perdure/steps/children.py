@@ -21,7 +21,7 @@ from perdure.steps.port import Port, recorded
 from perdure.steps.waits import require_in_time, timeout_seconds, wait
 from perdure.stored import creation, reading
 from perdure.values.codec import codec_for
-from perdure.values.digest import digest
+from perdure.values.digest import Identity, digest
 from perdure.values.document import document, split
 from perdure.values.text import checked_name
 from perdure.working.budget import Budget, allowance
@@ -107,7 +107,7 @@ async def _spawn(
     tags: creation.Tags | None,
 ) -> Operation:
     agent, now = seeds[0].agent, port.services.clock.now()
-    identity = await _as_recorded(port, agent, brood, _identity(brood, [seed.digest for seed in seeds]))
+    identity = await _as_recorded(port, agent, brood, _identity(brood, seeds))
     arguments = port.pack(e.encode({"children": len(seeds)}) if brood.numbered else seeds[0].data)
     ask = Ask(port.intent("spawn", agent, identity, arguments=arguments, effect="write"), brood=brood)
     brood.name = brood.name or f"{agent[:64]}-{ask.intent.id[:16]}"
@@ -125,17 +125,19 @@ async def _spawn(
     return await port.perform(ask)
 
 
-def _identity(brood: ChildGroup, digests: list[str]) -> str:
-    return digest([brood.name, brood.numbered, digests])
+def _identity(brood: ChildGroup, seeds: list[creation.Seed]) -> Identity:
+    released = digest([brood.name, brood.numbered, [seed.digest for seed in seeds]])
+    details = [seed.details for seed in seeds]
+    return Identity.of(released, digest(details) if any(details) else None)
 
 
-async def _as_recorded(port: Port, agent: str, brood: ChildGroup, identity: str) -> str:
+async def _as_recorded(port: Port, agent: str, brood: ChildGroup, asked: Identity) -> str:
     """The digest to identify this spawn by: an earlier spawn's, if that is the same one before a migration.
 
     A new version of the child's state changes the digest of its input. The spawn is the same if the
     children's stored inputs, once migrated, equal those that the step gives now.
     """
-    run = port.run
+    run, identity = port.run, port.digest_for("spawn", agent, asked)
     if not (port.entry.owed or port.spawned_as or run.inherited):
         return identity
     ops = [op for op in run.journal.values() if op.intent.kind == "spawn" and op.intent.name == agent]
@@ -147,16 +149,18 @@ async def _as_recorded(port: Port, agent: str, brood: ChildGroup, identity: str)
         shape = f"{known} {brood.name} {brood.numbered} {brood.count}"
         if unclaimed and shape not in port.spawned_as:
             then = msgspec.structs.replace(brood, name=msgspec.json.decode(name))
-            digests = await port.use_store(functools.partial(_migrated_inputs, port.services.registry, then))
-            port.spawned_as[shape] = _identity(brood, digests) if digests else None
-        if port.spawned_as.get(shape) == identity:
+            seeds = await port.use_store(functools.partial(_migrated_inputs, port.services.registry, then))
+            now = _identity(brood, seeds) if seeds else None
+            # A migration may set fields that the step leaves unset, so reshaped inputs are compared loosely.
+            port.spawned_as[shape] = now.released if now and now.digest != known else None
+        if port.spawned_as.get(shape) == asked.released:
             return known
     return identity
 
 
-async def _migrated_inputs(registry: Registry, brood: ChildGroup, store: Store) -> list[str] | None:
-    """The digests of the children's inputs, migrated to their agent's newest version. None if that fails."""
-    digests = []
+async def _migrated_inputs(registry: Registry, brood: ChildGroup, store: Store) -> list[creation.Seed] | None:
+    """The children's inputs, migrated to their agent's newest version. None if that fails."""
+    seeds = []
     if brood.numbered and await store.rows([brood.child(brood.count)]):
         return None  # The earlier spawn had more children, so it is not this one.
     for index in range(brood.count):
@@ -171,8 +175,8 @@ async def _migrated_inputs(registry: Registry, brood: ChildGroup, store: Store) 
             state = registry.as_newest(created.agent, created.version, bytes(split(stored)["state"]))
         except IncompatibleCode:
             return None
-        digests.append(creation.Seed(created.agent, None, b"", state).digest)
-    return digests
+        seeds.append(creation.Seed(created.agent, None, b"", state, state))
+    return seeds
 
 
 async def _join(port: Port, run_id: str, timeout: Duration | None) -> Operation:

@@ -24,6 +24,7 @@ from perdure.steps import branches
 from perdure.stored import reading
 from perdure.stored.retry import patiently
 from perdure.values import blobs
+from perdure.values.digest import Identity
 from perdure.working.draft import Draft
 from perdure_storage.errors import Forgotten
 from perdure_storage.records import MemoryChange
@@ -155,6 +156,16 @@ class Port:
                     f"A visit may have {MAX_OPERATIONS:,} operations. Return the step to loop."
                 )
         return self.id_of(*like, count)
+
+    def digest_for(self, kind: Kind, name: str, identity: Identity, key: str | None = None) -> str:
+        """The digest to ask under: the first release's, if that release recorded this very operation."""
+        new, old = identity
+        if new == old:
+            return new
+        run = self.run
+        id_ = self.id_of(self.scope, kind, name, key) if key else self.identify(kind, name, old, ahead=True)
+        recorded = op.intent.digest == old if (op := run.journal.get(id_)) else not key and id_ in run.dropped
+        return old if recorded or any(w.digest == old and w.name == name for w in run.inherited) else new
 
     def id_of(self, *identity: object) -> str:
         text = ascii((self.run.uid, self.visit, *identity))

@@ -9,7 +9,7 @@ from perdure.core.operations import Operation
 from perdure.errors import InvalidValue
 from perdure.steps import waits
 from perdure.steps.port import Port, recorded
-from perdure.values.codec import codec_for, plain
+from perdure.values.codec import codec_for, portable
 from perdure.values.text import checked_name, storable
 from perdure_actors import Duration
 
@@ -55,7 +55,7 @@ async def drain(port: Port, name: str, type_: Any) -> list[Any]:
 
 
 async def reply(port: Port, value: object) -> None:
-    ask = Ask(port.intent("reply", "reply"), port.pack(plain(value, "The reply")))
+    ask = Ask(port.intent("reply", "reply"), port.pack(portable(value, "The reply")))
     taken = _taken.get()
     if drained := next(taken.drained, None):
         ask.reply_to = (drained,)

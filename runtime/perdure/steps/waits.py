@@ -77,7 +77,7 @@ async def sleep(port: Port, when: Duration | datetime) -> None:
 
 async def ask(port: Port, question: str, type_: Any, timeout: Duration | None, details: object) -> Any:
     codec = codec_for(type_)
-    shape = schema.describe(schema.json_schema(type_), codec)
+    shape = schema.describe(codec.schema(), codec)
     asked: dict[str, Any] = {"question": codec_for(str).exact(question, "The question")[1]}
     if details is not None:
         asked["details"] = msgspec.json.decode(plain(details, "details"))

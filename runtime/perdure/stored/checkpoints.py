@@ -12,6 +12,7 @@ from perdure.core import events as e
 from perdure.errors import InvalidValue, NotFound
 from perdure.stored import reading
 from perdure.stored.ledger import Ledger, no_checkpoint
+from perdure.values import notes
 from perdure.values.document import split
 from perdure.views import moment
 from perdure_storage.store import Store
@@ -96,11 +97,11 @@ def typed_state(registry: Registry, agent: str, version: int, state: Raw) -> Any
             return code.state.decode(state, "state")
     except InvalidValue:
         pass
-    return msgspec.json.decode(state)
+    return notes.read(state)
 
 
 async def diff(store: Store, run_id: str, before: int, after: int) -> list[Change]:
-    old, new = [msgspec.json.decode(e.encode(await _unpruned(store, run_id, id_))) for id_ in (before, after)]
+    old, new = [notes.read(e.encode(await _unpruned(store, run_id, id_))) for id_ in (before, after)]
     return list(changes(old, new))
 
 

@@ -13,9 +13,9 @@ from perdure.core.state import RunState
 from perdure.core.status import status_row
 from perdure.core.turn import Turn
 from perdure.errors import InvalidValue
-from perdure.values import blobs, exactness
-from perdure.values.codec import plain
-from perdure.values.digest import digest, digest_of_fields
+from perdure.values import blobs, records
+from perdure.values.codec import portable
+from perdure.values.digest import details, digest, digest_of_fields
 from perdure.values.text import checked_name
 from perdure_storage.records import NewRun
 
@@ -29,12 +29,18 @@ class Seed(msgspec.Struct):
     code: AgentCode | None
     data: bytes
     state: Any
-    given: Mapping[str, Any] | None = None
-    """The plain data that the state was made from, which lacks its defaults."""
+    given: Any
+    """What the caller gave. Plain data lacks the state's defaults."""
 
     @property
     def digest(self) -> str:
-        return digest_of_fields(self.state)
+        return digest_of_fields(
+            self.code.state.unvalidated(self.given, self.state) if self.code else self.state
+        )
+
+    @property
+    def details(self) -> str | None:
+        return details(self.state) if not self.code or self.code.state.noted else None
 
 
 def seed(registry: Registry, agent: Agent[Any, Any] | str, state: object) -> Seed:
@@ -45,16 +51,14 @@ def seed(registry: Registry, agent: Agent[Any, Any] | str, state: object) -> See
     else:
         code = registry.newest.get(checked_name(agent, "The agent"))
     if code:
-        return Seed(
-            code.name, code, *checked_state(code, state), state if isinstance(state, Mapping) else None
-        )
-    return Seed(str(agent), None, plain_state(state), state)
+        return Seed(code.name, code, *checked_state(code, state), state)
+    return Seed(str(agent), None, plain_state(state), state, state)
 
 
 def plain_state(state: object) -> bytes:
-    if exactness.fields(state) is None:
+    if records.fields(state) is None:
         raise InvalidValue(f"A run's state must be a record or a dict, not {type(state).__name__}.")
-    return plain(state, "state")
+    return portable(state, "state")
 
 
 def checked_state(code: AgentCode, state: object) -> tuple[bytes, Any]:
@@ -95,9 +99,22 @@ def first_commit(
 
 
 def fingerprint(seed: Seed, goal: object) -> str:
-    """Two starts are the same if they share a word. A client that lacks the code has only the plain data."""
-    forms = [seed.digest] if seed.given is None else [seed.digest, digest_of_fields(seed.given)]
-    return " ".join({digest([seed.agent, form, goal]): None for form in forms})
+    """A word for each form of the input, since a client that lacks the code has only the plain data.
+
+    After a `~` come the input's details, which the first release did not record and plain data cannot show.
+    """
+    is_plain = isinstance(seed.given, Mapping)
+    forms = [seed.digest, digest_of_fields(seed.given)] if is_plain and seed.code else [seed.digest]
+    words = " ".join({digest([seed.agent, form, goal]): None for form in forms})
+    known = seed.details if seed.code or not is_plain else None
+    return f"{words} ~{known}" if known else words
+
+
+def same_start(first: str, second: str) -> bool:
+    """Whether two fingerprints share a word, and agree in their details if both have any."""
+    (words, _, known), (other_words, _, other_known) = first.partition("~"), second.partition("~")
+    agree = known == other_known or not (known and other_known)
+    return agree and not set(words.split()).isdisjoint(other_words.split())
 
 
 def first_event(seed: Seed, **fields: Any) -> e.RunCreated:

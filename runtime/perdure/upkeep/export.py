@@ -7,7 +7,7 @@ import msgspec
 
 from perdure.stored import checkpoints, reading
 from perdure.stored.ledger import Ledger
-from perdure.values import blobs
+from perdure.values import blobs, notes
 from perdure.views import event_of, plain_of, summary_of
 from perdure.working.artifacts import STORED, Artifacts
 from perdure_storage.records import Stored
@@ -53,7 +53,7 @@ async def _whole(store: Store, stored: Stored) -> dict[str, Any]:
         "checkpoints": checkpoints.listed(ledger),
         "effects": await ledger.effects(store),
         "events": [event_of(run_id, row, large) for row in rows],
-        "inbox": [msgspec.json.decode(blobs.unpack(letter.body, large)) for letter in stored.unread],
+        "inbox": [notes.read(blobs.unpack(letter.body, large)) for letter in stored.unread],
     }
     return msgspec.json.decode(msgspec.json.encode(whole), type=dict[str, Any])
 

@@ -1,18 +1,31 @@
-"""Turns values into JSON and back, and proves on the way that nothing was lost."""
+"""The one path that values take: into JSON and back, with proof on the way that nothing was lost.
 
+- A value whose type is known here goes through that type's `Codec`: `exact` for a value of the type,
+  and `parse` for plain data that stands for one.
+- A value whose reader will declare its type, such as a signal, goes through `portable`, and the
+  reader's `Codec` decodes it.
+"""
+
+import contextlib
 import functools
+import sys
+from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from perdure.bounds import MAX_NESTING, MAX_VALUE_BYTES
 from perdure.errors import InvalidValue
-from perdure.values import exactness, models
+from perdure.values import annotations, encoding, exactness, forms, notes, noting, written
+from perdure.values.annotations import Field
 from perdure.values.bounded import TooLarge, Writer
+from perdure.values.compiler import Compiler, has_bounds
+from perdure.values.notes import NONE, Note
+from perdure.values.schema import Definitions, Schema
 
 T = TypeVar("T")
 
-_encode = Writer(models.encode).write
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -20,45 +33,146 @@ _ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
 class Codec(Generic[T]):
     """Stores values of one declared type. `what` names the value in errors."""
 
-    def __init__(self, type_: Any) -> None:
+    def __init__(
+        self, type_: Any, default: Callable[[], Any] | None = None, *, validating: bool = True
+    ) -> None:
         self.type = type_
-        self._encode: Any = Writer(models.encode).write
+        compiler = Compiler(validating=validating)
         try:
-            self._decode: Any = msgspec.json.Decoder(type_, dec_hook=models.decode).decode
-        except TypeError as error:
-            if not (adapter := models.adapter(type_)):
-                raise TypeError(f"Values of type {type_!r} cannot be stored: {error}") from None
-            self._encode = lambda value: adapter.dump_json(models.measured(value), **models.DUMP)
-            self._decode = adapter.validate_json
+            self.form = compiler.field(Field("", type_, default))
+        except (TypeError, RecursionError) as error:
+            raise TypeError(f"Values of type {type_!r} cannot be stored: {error}") from None
+        self.noted = noting.may_need_notes(type_)
+        """Whether its values can hold more than their JSON says."""
+        self._validates, self._members = validating and compiler.validates, compiler.members
+        self._write = write = Writer(encoding.hook).write
+        self._native: Callable[[bytes], T] | None = (
+            self.form.decode if isinstance(self.form, forms.Native) else None
+        )
+        if not isinstance(self.form, forms.Native):
+            self._write = lambda value: write(self.form.dump(value))
 
     def exact(self, value: object, what: str) -> tuple[bytes, T]:
-        """The value as JSON, and as it will come back from that."""
-        data = _encoded(self._encode, value, what)
+        """The value as it is stored, and as it will come back from that."""
+        data = _encoded(self._write, value, what)
+        # Of the types that msgspec reads whole, only a time can need a note, and only once zones are in use.
+        if self._native and not (self.noted and "zoneinfo" in sys.modules):
+            try:
+                if (back := self._native(data)) == value:
+                    return notes.attach(data, NONE), back
+            except (ValueError, TypeError):
+                pass
         try:
-            back: T = self._decode(data)
-        except (ValueError, TypeError) as error:
-            raise InvalidValue(exactness.flaw(value, what) or _misfit(error, what)) from None
-        if back != value and (loss := exactness.loss(value, back, what)):
-            raise InvalidValue(loss)
-        return data, back
+            return self._proven(value, data, noting.take(value, self._members) if self.noted else NONE, what)
+        except InvalidValue:
+            if not self.noted:
+                raise
+            with contextlib.suppress(InvalidValue):  # Notes on every record cost more, and are seldom needed.
+                return self._proven(value, data, noting.take(value), what)
+            if self.lenient is self or (changed := self._validated(value, what)) is None:
+                raise
+            return changed
 
     def parse(self, value: object, what: str) -> tuple[bytes, T]:
         """The same from plain data, such as a person or a model wrote: strings may stand for dates."""
-        data = plain(value, what)
-        parsed = self.decode(data, what)
-        if unknown := exactness.unknown_field(msgspec.json.decode(data), parsed, what):
-            raise InvalidValue(unknown)
-        return self.exact(parsed, what)
+        return self.accept(portable(value, what), what)
 
-    def decode(self, data: bytes | msgspec.Raw, what: str) -> T:
+    def accept(self, stored: bytes, what: str) -> tuple[bytes, T]:
+        """The same from what `portable` made. A key that the type has no field for is refused."""
+        data, parsed = self._read(stored, what)
+        stored, back = self.exact(parsed, what)
+        if unknown := written.unknown_field(msgspec.json.decode(data), parsed, notes.read(stored), what):
+            raise InvalidValue(unknown)
+        return stored, back
+
+    def decode(self, stored: bytes | msgspec.Raw, what: str) -> T:
+        if self._native and not self._mends and not (stored := bytes(stored)).startswith(notes.START):
+            try:
+                return self._native(stored)
+            except (ValueError, TypeError):
+                pass  # The long way says what is wrong.
+        return self._read(bytes(stored), what)[1]
+
+    def unvalidated(self, value: object, back: T) -> T:
+        """`value` as it would come back if the validators in its annotation changed nothing."""
+        if self._validates:
+            with contextlib.suppress(InvalidValue):
+                return self.lenient.exact(value, "")[1]
+        return back
+
+    def schema(self) -> Schema:
+        """The type's JSON Schema, with its root inline and every definition under `$defs`."""
+        definitions = Definitions()
+        return definitions.around(definitions.inline(self.form.schema(definitions)))
+
+    @functools.cached_property
+    def unstorable(self) -> str | None:
+        """The name of a class that has no JSON form, if the type has no value without it but an empty one."""
+        annotation = annotations.resolved(self.type)
+        is_collection = annotations.class_of(annotation) in forms.COLLECTIONS
+        if is_collection and (parts := annotations.arguments(annotation)) and codec_for(parts[-1]).unstorable:
+            return codec_for(parts[-1]).unstorable
+        return forms.name_of(cls) if (cls := self.form.unstorable()) else None
+
+    def _proven(self, value: object, data: bytes, note: Note, what: str) -> tuple[bytes, T]:
         try:
-            value: T = self._decode(bytes(data))
+            back = self._load(data, note, what)
+        except InvalidValue as misfit:
+            raise InvalidValue(exactness.flaw(value, what) or str(misfit)) from None
+        if back != value and (loss := exactness.loss(value, back, what)):
+            raise InvalidValue(loss)
+        return notes.attach(data, note), back
+
+    def _validated(self, value: object, what: str) -> tuple[bytes, T] | None:
+        """What validators make of a value that has the right type. They must then leave that as it is."""
+        try:
+            data, note = notes.detach(self.lenient.exact(value, what)[0])
+            changed = self._load(data, note, what)
+        except InvalidValue:
+            return None
+        return self._proven(changed, _encoded(self._write, changed, what), noting.take(changed), what)
+
+    @functools.cached_property
+    def lenient(self) -> "Codec[T]":
+        """The codec that passes over bounds and validators outside models, as the first release did."""
+        with contextlib.suppress(TypeError):
+            return Codec(self.type, validating=False) if self._validates else self
+        return self
+
+    def _read(self, stored: bytes, what: str) -> tuple[bytes, T]:
+        """The JSON as it was read in the end, and the value."""
+        try:
+            data, note = notes.detach(stored)
+        except ValueError as error:
+            raise InvalidValue(f"{what} is damaged: {error}") from None
+        value = self._load(data, note, what)
+        # A record that is found under another name may hold more such names, so go round again.
+        while (
+            self._mends
+            and (mended := written.mend(given := encoding.read_keeping_digits(data), value)) != given
+        ):
+            value = self._load(data := encoding.write(mended), note, what)
+        return data, value
+
+    @functools.cached_property
+    def _mends(self) -> bool:
+        inside = list(annotations.within(self.type))
+        rounds = not isinstance(self.form, forms.Native) and any(each is Decimal for each in inside)
+        return rounds or any(map(written.may_need_mending, inside))
+
+    def _load(self, data: bytes, note: Note, what: str) -> T:
+        try:
+            value: T = noting.apply(self.form.load(data, note), note)
         except (ValueError, TypeError) as error:
-            raise InvalidValue(_misfit(error, what)) from None
+            misfit = forms.Misfit.of(error)
+            raise InvalidValue(f"{what}{misfit.path} does not fit its type: {misfit.problem}") from None
         return value
 
 
-def codec_for(type_: Any) -> Codec[Any]:
+def codec_for(type_: Any, default: Callable[[], Any] | None = None) -> Codec[Any]:
+    """A `default` is let through even if it breaks the type's bounds."""
+    if default and has_bounds(type_):
+        return Codec(type_, default)
     try:
         hash(type_)
     except TypeError:
@@ -69,9 +183,14 @@ def codec_for(type_: Any) -> Codec[Any]:
 _cached = functools.lru_cache(maxsize=1024)(Codec[Any])
 
 
+def portable(value: object, what: str) -> bytes:
+    """The value as it is stored for a reader who will declare its type."""
+    return notes.attach(plain(value, what), noting.take(value))
+
+
 def plain(value: object, what: str) -> bytes:
-    """The value as JSON, for a reader who will declare its type."""
-    data = _encoded(_encode, value, what)
+    """The value as bare JSON, to show or to keep as plain data."""
+    data = _encoded(encoding.write, value, what)
     if flaw := exactness.flaw(value, what):
         raise InvalidValue(flaw)
     return data
@@ -105,8 +224,3 @@ def _too_deep(data: bytes) -> bool:
             return True
         brackets, depth = brackets.replace(b"[]", b""), depth + 1
     return False
-
-
-def _misfit(error: Exception, what: str) -> str:
-    problem, _, path = str(error).partition(" - at `$")
-    return f"{what}{path.rstrip('`')} does not fit its type: {problem}"

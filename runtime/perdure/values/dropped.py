@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from perdure.values import notes
+
 _MARKER = "perdure: is this field read?"
 
 
@@ -30,6 +32,7 @@ def dropped_fields(stored: bytes, what: str, store_again: Callable[[bytes], byte
 
 def _absent(before: Any, after: Any, path: str) -> Iterator[tuple[str, dict[str, Any], str]]:
     """The path, holder and name of each field of `before` that `after` lacks. Items share one path."""
+    before, after = notes.unwrapped(before), notes.unwrapped(after)
     if isinstance(before, dict) and isinstance(after, dict):
         for name, value in before.items():
             if name in after:

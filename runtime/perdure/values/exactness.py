@@ -1,6 +1,5 @@
 """Finds the field to blame when a value cannot be stored exactly. Only such values pay for these walks."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timedelta
@@ -11,59 +10,65 @@ from uuid import UUID
 import msgspec
 
 from perdure.bounds import MAX_NESTING
-from perdure.values import models
+from perdure.values import encoding, models
+from perdure.values.records import SEQUENCES, fields
 
 _RICH = (bytes, bytearray, memoryview, datetime, date, time, timedelta, Decimal, UUID)
 
 
-def fields(value: object) -> Mapping[Any, object] | None:
-    """The fields of a record, or the items of a mapping."""
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return dict(value) if models.is_model(value) else None
-
-
-def flaw(value: object, path: str, depth: int = 0) -> str | None:
-    """What in `value` no JSON can hold."""
-    if depth > MAX_NESTING:
+def flaw(value: object, path: str, depth: int = 0, *, in_model: bool = False) -> str | None:
+    """What in `value` no JSON can hold. In a model that pydantic can write, any class has a JSON form."""
+    if depth > MAX_NESTING or value is None or type(value) is bool:
         return None
+    value = encoding.from_numpy(value)
     if isinstance(value, float) and not math.isfinite(value):
         return f"{path} is {value}, which JSON cannot hold. Use None or a string."
+    if models.is_secret(value) and not in_model:
+        return f"{path} is a secret, and would be stored as asterisks. Keep it in deps, or unwrap it."
     parts = _parts(value, path)
     try:
-        if isinstance(value, Mapping):
-            if len(msgspec.json.decode(msgspec.json.encode(dict.fromkeys(value)))) < len(value):
+        if models.is_model(value):
+            in_model = in_model or _is_writable(value)
+        elif isinstance(value, Mapping) and not in_model:
+            if len(msgspec.json.decode(encoding.write(dict.fromkeys(value)))) < len(value):
                 return f"{path} has keys that become the same string. Use keys of one type."
-        elif parts is None:
-            msgspec.json.encode(value)
+        elif parts is None and not in_model:
+            encoding.write(value)
     except UnicodeError:
         return f"{path} holds a lone surrogate, which is not text. Replace it, or use bytes."
     except (TypeError, ValueError, OverflowError) as error:
         return f"{path} cannot be stored: {error}. Convert it to plain data."
     for where, part in parts or ():
-        if found := flaw(part, where, depth + 1):
+        if found := flaw(part, where, depth + 1, in_model=in_model):
             return found
     return None
 
 
-def loss(before: object, after: object, path: str) -> str | None:
+def _is_writable(model: object) -> bool:
+    try:
+        return b'"**********"' not in encoding.write(model)
+    except (TypeError, ValueError):
+        return False
+
+
+def loss(before: Any, after: Any, path: str) -> str | None:
     """How `after` means something else than `before`. A tuple may become a list, and a record a dict."""
     if before == after:
         return None
+    if isinstance(before, datetime) and isinstance(after, datetime) and _wall(before) == _wall(after):
+        return None  # In an hour that a zone repeats, a time equals no time of another tzinfo.
     old, new = fields(before), fields(after)
     if old is not None and not isinstance(before, Mapping) and type(after) in (dict, list):
-        untyped = msgspec.to_builtins(before, builtin_types=_RICH, enc_hook=models.dump)
-        return loss(untyped, after, path)
+        try:
+            return loss(msgspec.to_builtins(before, builtin_types=_RICH, enc_hook=_untyped), after, path)
+        except TypeError as error:
+            return f"{path} would come back as a dict, in which {error}. Declare its type, or convert it."
     if old is not None and new is not None and (type(before) is type(after) or isinstance(before, Mapping)):
         if lost := [key for key in old if key not in new]:
             return flaw(before, path) or _changed(f"The key {lost[0]!r} of {path}", lost[0], str(lost[0]))
         pairs = [(item, new[key], _child(before, path, key)) for key, item in old.items()]
-    elif isinstance(before, list | tuple) and isinstance(after, list | tuple) and len(before) == len(after):
-        pairs = [(item, after[index], f"{path}[{index}]") for index, item in enumerate(before)]
+    elif isinstance(before, SEQUENCES) and isinstance(after, SEQUENCES) and len(before) == len(after):
+        pairs = [(*pair, f"{path}[{index}]") for index, pair in enumerate(zip(before, after, strict=True))]
     else:
         return flaw(before, path) or _changed(path, before, after)
     for pair in pairs:
@@ -78,30 +83,22 @@ def stray_attribute(before: object, after: object) -> str | None:
     return next((name for name in lost if not hasattr(after, name)), None) if lost else None
 
 
-def unknown_field(data: object, parsed: object, path: str) -> str | None:
-    """A key in plain `data` that its type has no field for, and so would drop."""
-    if isinstance(data, list) and isinstance(parsed, list | tuple):
-        pairs = [(*pair, f"{path}[{index}]") for index, pair in enumerate(zip(data, parsed, strict=False))]
-    elif isinstance(data, dict) and (known := fields(parsed)) is not None:
-        if isinstance(parsed, Mapping) and len(known) == len(data):
-            known = dict(zip(data, known.values(), strict=True))
-        elif isinstance(parsed, msgspec.Struct):
-            known = dict(zip(parsed.__struct_encode_fields__, known.values(), strict=True))
-            data = {key: item for key, item in data.items() if key != parsed.__struct_config__.tag_field}
-        elif models.is_model(parsed):
-            known = {**models.dump(parsed), **known}
-        if extra := [key for key in data if key not in known]:
-            return f"{path} has no field {extra[0]!r}. Its fields are: {', '.join(map(str, known))}."
-        pairs = [(item, known[key], f"{path}.{key}") for key, item in data.items()]
-    else:
-        return None
-    return next(filter(None, (unknown_field(*pair) for pair in pairs)), None)
+def _wall(moment: datetime) -> tuple[datetime, timedelta | None]:
+    return moment.replace(tzinfo=None), moment.utcoffset()
+
+
+def _untyped(value: Any) -> object:
+    if models.is_model(value):
+        return value.model_dump(**encoding.DUMP)
+    if (scalar := encoding.from_numpy(value)) is not value:
+        return scalar
+    raise TypeError(f"its {type(value).__name__} would be plain data")
 
 
 def _parts(value: object, path: str) -> Iterable[tuple[str, object]] | None:
     if (items := fields(value)) is not None:
         return ((_child(value, path, key), item) for key, item in items.items())
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, (*SEQUENCES, set, frozenset)):
         return ((f"{path}[{index}]", item) for index, item in enumerate(value))
     return None
 
@@ -111,6 +108,11 @@ def _child(parent: object, path: str, key: object) -> str:
 
 
 def _changed(path: str, before: object, after: object) -> str:
+    if type(before) is type(after):
+        return (
+            f"{path} is {before!r:.60}, and would come back as {after!r:.60}. If a validator changes it"
+            " each time, or the field is left out when it is written, change that."
+        )
     return (
         f"{path} is of type {type(before).__name__}, and would come back as a different"
         f" {type(after).__name__}. Declare its type, or convert it."

@@ -1,73 +1,84 @@
-"""pydantic models as values. pydantic is used only if the application has imported it."""
+"""What is pydantic's, and how its models name their fields. Nothing here imports pydantic."""
 
-import contextlib
+import functools
 import sys
 import typing
-from collections import deque
 from typing import Any
-
-import msgspec
-
-from perdure.values.bounded import Writer
-
-DUMP: dict[str, Any] = {"by_alias": True, "round_trip": True, "warnings": False}
 
 
 def is_model_type(type_: object) -> bool:
-    pydantic = sys.modules.get("pydantic")
-    return pydantic is not None and isinstance(type_, type) and issubclass(type_, pydantic.BaseModel)
+    return isinstance(type_, type) and _is_model_class(type_)
 
 
-def is_model(value: object) -> typing.TypeGuard[Any]:
-    return is_model_type(type(value))
+def is_model(value: Any) -> typing.TypeGuard[Any]:
+    return _is_model_class(value.__class__)
 
 
-def adapter(type_: Any) -> Any:
-    """A pydantic TypeAdapter for an annotation with a model in it, else None."""
-
-    def has_model(annotation: Any) -> bool:
-        return is_model_type(annotation) or any(map(has_model, typing.get_args(annotation)))
-
-    return sys.modules["pydantic"].TypeAdapter(type_) if has_model(type_) else None
+@functools.lru_cache(1024)
+def _is_model_class(cls: Any) -> bool:
+    return getattr(sys.modules.get("pydantic.main"), "BaseModel", None) in cls.__mro__
 
 
-def encode(value: object) -> msgspec.Raw:
-    return msgspec.Raw(measured(_model(value)).model_dump_json(**DUMP))
+def is_root_model(value: object) -> typing.TypeGuard[Any]:
+    return is_model(value) and value.__pydantic_root_model__
 
 
-def measured(value: Any) -> Any:
-    """`value`, or TooLarge if its contents are. pydantic cannot be told to stop at a size."""
-    with contextlib.suppress(TypeError, ValueError):  # Those are for pydantic to judge.
-        _contents.write(value)
-    return value
+def is_field_info(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pydantic.fields"), "FieldInfo", ()))
 
 
-def _content(value: Any) -> object:
-    if is_model(value):
-        return value.__dict__, value.__pydantic_extra__
-    return list(value) if isinstance(value, deque) else None
+def as_metadata(field: Any) -> list[Any]:
+    """What a `Field(...)` says of a value, apart from its default and its aliases."""
+    about = ("title", "description", "examples", "json_schema_extra", "discriminator")
+    given = {name: item for name in about if (item := getattr(field, name)) is not None}
+    return [*field.metadata, sys.modules["pydantic"].Field(**given)]
 
 
-_contents = Writer(_content)
+def is_secret(value: object) -> bool:
+    return hasattr(type(value), "get_secret_value")
 
 
-def dump(value: object) -> Any:
-    return _model(value).model_dump(**DUMP)
+def is_own_type(cls: object) -> bool:
+    """Whether a class tells pydantic how to read it, as models, pydantic's dataclasses and URLs do."""
+    return isinstance(cls, type) and (
+        hasattr(cls, "__pydantic_validator__")
+        or hasattr(cls, "__get_pydantic_core_schema__")
+        or cls.__module__.startswith("pydantic_core")
+    )
 
 
-def jsonable(value: object) -> Any:
-    """What only pydantic can serialise."""
-    core = sys.modules.get("pydantic_core")
-    return core.to_jsonable_python(value, fallback=_model) if core else _model(value)
+def is_own_metadata(item: object) -> bool:
+    """Whether something in an `Annotated` is for pydantic: a bound, a validator, a description."""
+    if type(item).__name__ == "EncodedBytes":  # Outside a model, bytes are in base64 as it is.
+        return False
+    modules = {cls.__module__.partition(".")[0] for cls in type(item).__mro__}
+    return bool(modules & {"pydantic", "annotated_types"}) or hasattr(item, "__get_pydantic_core_schema__")
 
 
-def decode(type_: Any, data: object) -> Any:
-    if not is_model_type(type_):
-        raise TypeError(f"{type_!r} is not a type that can be stored")
-    return type_.model_validate_json(msgspec.json.encode(data))
+def is_built_unchecked(cls: Any) -> bool:
+    """Whether a model has its own way to be built without validation, as those of providers' SDKs have."""
+    return is_model_type(cls) and sum("model_construct" in vars(base) for base in cls.__mro__) > 1
 
 
-def _model(value: object) -> Any:
-    if not is_model(value):
-        raise TypeError(f"its type, {type(value).__name__}, has no JSON form")
-    return value
+def declared_fields(cls: Any) -> dict[str, Any]:
+    """The `FieldInfo`s of a model or of a pydantic dataclass."""
+    return cls.model_fields if is_model_type(cls) else getattr(cls, "__pydantic_fields__", {})
+
+
+@functools.lru_cache(1024)
+def input_keys(cls: Any) -> dict[str, str | None]:
+    """The keys that validation reads, and for each its field, or None if the field lies deeper."""
+    found: dict[str, str | None] = {name: name for name in declared_fields(cls)}
+    for name, field in declared_fields(cls).items():
+        alias = field.validation_alias
+        for choice in getattr(alias, "choices", [alias]) if alias else ():
+            first, *rest = getattr(choice, "path", [choice])
+            found[first] = None if rest else name
+    return found
+
+
+@functools.lru_cache(1024)
+def output_only_keys(cls: Any) -> dict[str, str]:
+    """The keys that a model writes and would not read again, and for each its field."""
+    written = {field.serialization_alias: name for name, field in declared_fields(cls).items()}
+    return {key: name for key, name in written.items() if key and key not in input_keys(cls)}

@@ -1,18 +1,24 @@
 """JSON Schemas, with which a process that lacks an agent's code can still check a person's input."""
 
+import copy
+import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any, Protocol
 from uuid import UUID
 
 import msgspec
 
 from perdure.errors import InvalidValue
-from perdure.values import models
+from perdure.values import models, notes
 from perdure_storage import descriptors
 
+Schema = dict[str, Any]
+
+_DEFS = "#/$defs/"
 _FORMATS = {
     "date": date,
     "date-time": datetime,
@@ -30,29 +36,82 @@ class Decoder(Protocol):
 _decoders: weakref.WeakValueDictionary[bytes, Decoder] = weakref.WeakValueDictionary()
 
 
-def json_schema(type_: Any) -> dict[str, Any]:
-    """The schema of a type, with its root inline and every definition under `$defs`."""
-    definitions: dict[str, Any] = {}
+class Definitions:
+    """The `$defs` of a schema that is put together from several. Types that share a name are kept apart."""
 
-    def of_model(model: Any) -> dict[str, Any]:
-        schema: dict[str, Any] = model.model_json_schema() if models.is_model_type(model) else {}
-        definitions.update(schema.pop("$defs", {}))
-        return schema
+    def __init__(self) -> None:
+        self._bodies: dict[str, Schema] = {}
+        self._names: dict[object, str] = {}
 
-    try:
-        schema = msgspec.json.schema(type_, schema_hook=of_model)
-    except TypeError:
-        adapter = models.adapter(type_)
-        schema = adapter.json_schema() if adapter else {}
-    if type_ in (datetime, time):  # msgspec names these formats only when a zone is required.
-        schema["format"] = "date-time" if type_ is datetime else "time"
-    definitions |= schema.pop("$defs", {})
-    if root := schema.get("$ref"):
-        name = root.rpartition("/")[2]
-        schema = dict(definitions[name])
-        if f'"{root}"'.encode() not in msgspec.json.encode(definitions):
-            del definitions[name]
-    return schema | {"$defs": definitions} if definitions else schema
+    def describe(self, annotation: Any) -> Schema:
+        """The schema of a type that msgspec reads."""
+        try:
+            schema = msgspec.json.schema(annotation, schema_hook=self._of_custom)
+        except TypeError:
+            schema = {}
+        if annotation in (datetime, time):  # msgspec names these formats only when a zone is required.
+            schema["format"] = "date-time" if annotation is datetime else "time"
+        return self.adopt(schema)
+
+    def adopt(self, schema: Schema) -> Schema:
+        """Take over a schema's own definitions, under other names where theirs are taken."""
+        own, names = schema.pop("$defs", {}), dict[str, str]()
+        # Renaming one definition changes those that refer to it, which may then clash too.
+        while clashes := [
+            name
+            for name, body in own.items()
+            if name not in names and name in self._bodies and self._bodies[name] != _renamed(body, names)
+        ]:
+            for name in clashes:
+                names[name] = self._free(name, [*own, *names.values()])
+        self._bodies |= {names.get(name, name): _renamed(body, names) for name, body in own.items()}
+        renamed: Schema = _renamed(schema, names)
+        return renamed
+
+    def named(self, name: str, owner: object, body: Callable[[], Schema]) -> Schema:
+        """A reference to a definition, which may refer to itself."""
+        if owner not in self._names:
+            self._names[owner] = name = self._free(name, ())
+            self._bodies[name] = {}
+            self._bodies[name] = body()
+        return {"$ref": _DEFS + self._names[owner]}
+
+    def inline(self, schema: Schema) -> Schema:
+        """The definition itself, in place of a reference to it."""
+        if not (reference := schema.get("$ref", "")).startswith(_DEFS):
+            return schema
+        beside = {key: item for key, item in schema.items() if key != "$ref"}
+        body: Schema = copy.deepcopy(self._bodies[reference.removeprefix(_DEFS)])
+        return body | beside
+
+    def around(self, root: Schema) -> Schema:
+        """The whole schema, with the definitions that it uses."""
+        used, waiting = dict[str, Schema](), [root]
+        while waiting:
+            text = msgspec.json.encode(waiting.pop())
+            for name, body in self._bodies.items():
+                if name not in used and msgspec.json.encode(_DEFS + name) in text:
+                    waiting.append(used.setdefault(name, body))
+        return root | {"$defs": used} if used else root
+
+    def _free(self, name: str, taken: Container[str]) -> str:
+        options = (f"{name}{number}" if number > 1 else name for number in itertools.count(1))
+        return next(option for option in options if option not in self._bodies and option not in taken)
+
+    def _of_custom(self, cls: Any) -> Schema:
+        if models.is_model_type(cls):
+            return self.adopt(cls.model_json_schema())
+        if isinstance(cls, type) and issubclass(cls, PurePath):
+            return {"type": "string", "format": "path"}
+        return {"title": getattr(cls, "__name__", "")}  # msgspec takes an empty schema for a refusal.
+
+
+def _renamed(schema: Any, names: dict[str, str]) -> Any:
+    if isinstance(schema, dict):
+        return {key: _renamed(item, names) for key, item in schema.items()}
+    if isinstance(schema, str) and schema.startswith(_DEFS):  # In a `$ref`, or a discriminator's mapping.
+        return _DEFS + names.get(name := schema.removeprefix(_DEFS), name)
+    return [_renamed(item, names) for item in schema] if isinstance(schema, list) else schema
 
 
 def describe(schema: dict[str, Any], decoder: Decoder) -> msgspec.Raw:
@@ -62,8 +121,15 @@ def describe(schema: dict[str, Any], decoder: Decoder) -> msgspec.Raw:
     return msgspec.Raw(data)
 
 
-def check(schema: dict[str, Any], data: bytes, what: str) -> None:
-    """Raise InvalidValue unless the JSON in `data` fits the schema."""
+def check(schema: Schema, data: bytes, what: str, unchanged: Container[str] = ()) -> None:
+    """Raise InvalidValue unless the stored value fits the schema. Its `unchanged` keys are known to."""
+    if not (note := notes.detach(data)[1]).type or note.type != schema.get("title"):
+        _validate(schema, notes.read(data), what, unchanged)  # An instance of the very class needs no proof.
+    if decoder := _decoders.get(msgspec.json.encode(schema)):
+        decoder.decode(data, what)
+
+
+def _validate(schema: Schema, data: object, what: str, unchanged: Container[str]) -> None:
     with descriptors.needed("load the code that checks an answer"):
         import jsonschema  # Slow to import, and needed only when a person answers.
         import referencing.exceptions
@@ -77,15 +143,14 @@ def check(schema: dict[str, Any], data: bytes, what: str) -> None:
     # With no registry of its own, jsonschema would fetch any address that a schema refers to.
     checker = validator(schema, format_checker=formats, registry=referencing.Registry())
     try:
-        error = jsonschema.exceptions.best_match(checker.iter_errors(msgspec.json.decode(data)))
+        errors = (e for e in checker.iter_errors(data) if not (e.path and e.path[0] in unchanged))
+        error = jsonschema.exceptions.best_match(errors)
     except referencing.exceptions.Unresolvable as outside:
         raise InvalidValue(
             f"{what} cannot be checked: its schema refers to {outside.ref!r}, outside itself."
         ) from None
     if error:
         raise InvalidValue(f"{what}{error.json_path[1:]} does not fit its type: {error.message}")
-    if decoder := _decoders.get(msgspec.json.encode(schema)):
-        decoder.decode(data, what)
 
 
 def _converts_to(type_: type) -> Callable[[object], bool]:

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from perdure import Conflict, InvalidValue, NotFound, RequestClosed, Run, RunEnded, Runtime, StorageError
+from perdure.values import encoding
 
 T = TypeVar("T")
 
@@ -62,19 +63,13 @@ async def body(request: Request, type_: type[T]) -> T:
         if len(data) > MAX_BODY_BYTES:
             raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes. Use the Python API for it.")
     try:
-        return msgspec.json.decode(data or b"{}", type=type_)
+        return msgspec.json.Decoder(type_, float_hook=encoding.Number.read).decode(data or b"{}")
     except (ValueError, RecursionError) as error:
         raise InvalidValue(f"The body does not fit this command: {error}.") from None
 
 
-def _from_pydantic(value: object) -> msgspec.Raw:
-    """A runtime that has the agent gives typed states. Those that msgspec does not know are pydantic's."""
-    import pydantic_core
-
-    return msgspec.Raw(pydantic_core.to_json(value, by_alias=True, round_trip=True))
-
-
-encode = msgspec.json.Encoder(enc_hook=_from_pydantic).encode
+encode = msgspec.json.Encoder(enc_hook=encoding.hook).encode
+"""A runtime that has the agent gives typed states."""
 
 
 def json_response(value: object, status: int = 200) -> Response:

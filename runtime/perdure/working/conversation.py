@@ -10,12 +10,14 @@ from perdure.values.codec import Codec
 from perdure.working.log import Log
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, omit_defaults=True):
     """A call that a model has proposed. `arguments` is a string if the model's JSON was not an object."""
 
     id: str
     name: str
     arguments: dict[str, Any] | str
+    written: str | None = None
+    """The model's own JSON, if it has a number whose digits a float in `arguments` does not keep."""
 
 
 class Message(Struct, frozen=True, omit_defaults=True):

@@ -12,7 +12,7 @@ import logging
 from perdure import Context
 from perdure.agents.registry import IncompatibleCode
 from perdure.core.timing import CATCH_UP_SECONDS
-from perdure.values import exactness
+from perdure.values import records
 from perdure.values.digest import digest
 
 Digests = dict[str, str]
@@ -26,7 +26,7 @@ _log = logging.getLogger("perdure.ai")
 
 
 def digests(ctx: Context) -> Digests:
-    parts = {f"ctx.state.{name}": value for name, value in (exactness.fields(ctx.state) or {}).items()}
+    parts = {f"ctx.state.{name}": value for name, value in (records.fields(ctx.state) or {}).items()}
     parts |= {"ctx.goal": ctx.goal, "ctx.plan": ctx.plan, "ctx.scratchpad": ctx.scratchpad}
     parts |= {f"ctx.{log}": ctx._draft.length(log) for log in ("messages", "observations")}
     found = {}

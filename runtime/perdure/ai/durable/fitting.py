@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
 from pydantic import ValidationError
 from pydantic_ai import durable_exec as kit
 from pydantic_ai.messages import ModelResponse, ToolReturnPart
@@ -21,7 +20,7 @@ from perdure.ai.durable import keys
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.history import check
-from perdure.values import blobs
+from perdure.values import blobs, notes
 
 _bound: weakref.WeakValueDictionary[int, kit.BaseDurabilityCapability[Any]] = weakref.WeakValueDictionary()
 
@@ -94,7 +93,7 @@ def _obstacle(
         unsure = op.intent.effect == "read" or any(tool.prepare for tool in tools.values())
         return None if unsure else fitting.missing(op, by_model=True)
     try:
-        tools[name].function_schema.revalidate(msgspec.json.decode(blobs.unpack(bytes(op.arguments), large)))
+        tools[name].function_schema.revalidate(notes.read(blobs.unpack(bytes(op.arguments), large)))
     except KeyError as absent:
         return fitting.mismatch(op, f"the arguments lack {absent}", by_model=True)
     except ValidationError as error:
