@@ -140,7 +140,7 @@ async def test_a_models_arguments_face_the_servers_schema_and_then_the_approver(
             await run.approve(request.id, arguments={"stamps": 2})
             await run.result()
     assert world.done() == ["send ann 1", "send bob 2"]
-    assert "to of send must fit the server's schema: 5 is not of type 'string'" in model.prompts[1]
+    assert "to of send must fit its schema: 5 is not of type 'string'" in model.prompts[1]
     assert "'to' is a required property" in model.prompts[1]
 
 

@@ -109,6 +109,11 @@ class Tool(Generic[P, R]):
             raise TypeError(f"{self.name} is a read, so there is nothing to {what}. Is it really a write?")
 
 
+def code_of(tool: Tool[..., Any]) -> ToolCode:
+    """For the parts of Perdure that build tools of their own. It is not public."""
+    return tool._code
+
+
 class _Decorator(Protocol):
     @overload
     def __call__(self, function: Callable[Concatenate[Call[Any], P], Awaitable[R]], /) -> Tool[P, R]: ...

@@ -6,11 +6,9 @@ from typing import Any
 
 from mcp import Client, ConnectionClosedError, MCPError, RequestTimeoutError, types
 
-from perdure import Call, NotApplied, Tool, tool
-from perdure.agents.signature import Function
+from perdure import Call, NotApplied, Tool
+from perdure.adapters.kit import ToolOptions
 from perdure.mcp.link import Link
-from perdure.mcp.signature import Described
-from perdure.values.text import choices
 
 KEY_FIELD = "perdure/idempotency_key"
 """Where, in a request's `_meta`, a server finds the call's idempotency key."""
@@ -31,20 +29,20 @@ async def connect(
     """The server's tools by their names there, usable until the block is left. Each is a write by default.
 
     `server` is what `mcp.Client` takes, or a function that makes a `Client`. A tool is stored
-    under `prefix` and its name. `options` gives tools, by name, the arguments of `@tool`.
+    under `prefix` and its name. `options` gives tools, by name, the arguments of `@tool`, and a
+    `reconcile` and a `compensate`.
     `not_applied(name, message)` says whether an error from the server means that nothing was done.
     """
     if isinstance(server, Client):
         raise TypeError("A Client connects only once. Pass a function that makes one: lambda: Client(...).")
-    options = options or {}
+    chosen = ToolOptions(options, parameter="options")
     link = Link(server if callable(server) else lambda: Client(server, validate_tool_results=False))
     try:
         listed = await _listed(await link.client())
-        for name in options.keys() - listed.keys():
-            raise ValueError(f"options= names {name!r}, which the server lacks. {choices(name, listed)}")
+        chosen.require_known(listed, "the server")
         yield {
-            name: _tool(link, described, {"name": prefix + name, **options.get(name, {})}, not_applied)
-            for name, described in listed.items()
+            name: chosen.build(name, _caller(link, each, not_applied), each.input_schema, prefix=prefix)
+            for name, each in listed.items()
         }
     finally:
         await link.close()
@@ -61,12 +59,9 @@ async def _listed(client: Client) -> dict[str, types.Tool]:
         cursors.append(page.next_cursor)
 
 
-def _tool(
-    link: Link,
-    described: types.Tool,
-    options: dict[str, Any],
-    not_applied: Callable[[str, str], bool] | None,
-) -> Tool[..., Any]:
+def _caller(
+    link: Link, described: types.Tool, not_applied: Callable[[str, str], bool] | None
+) -> Callable[..., Any]:
     name = described.name
 
     async def run(call: Call[Any], /, **arguments: Any) -> Any:
@@ -82,12 +77,7 @@ def _tool(
             raise
 
     run.__doc__ = described.description
-    approval = options.pop("approval", False)
-    made: Tool[..., Any] = tool(**options)(run)
-    code = made._code
-    code.signature = Described(run, code.name, described.input_schema)
-    code.approval = Function(approval, code.signature.names) if callable(approval) else bool(approval)
-    return made
+    return run
 
 
 async def _call(client: Client, name: str, arguments: dict[str, Any], key: str) -> Any:

@@ -157,7 +157,8 @@ class Attempts:
 
     async def _search(self, run: RunState, op: Operation) -> None:
         with contextlib.suppress(Damaged):
-            if tool := await finding.in_this_visit(self._services, enter, run, op):
+            tool = await finding.in_this_visit(self._services, enter, run, op)
+            if tool and op.id not in self._tools:  # Meanwhile the step may have given it, with its context.
                 self.equip(op.id, tool, contextvars.Context())
 
     def _end_search(self, search: asyncio.Task[None], op: Operation) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from perdure.agents.running import step_context
+from perdure.core.operations import Operation
 from perdure.steps import branches
 from perdure.steps.context import Context
 
@@ -36,3 +37,19 @@ def still_working(ctx: Context[Any, Any]) -> Iterator[None]:
     """
     with branches.working(ctx._port.change_busy):
         yield
+
+
+def next_key(ctx: Context[Any, Any], tool: str, digest: str, *, ahead: bool = False) -> str:
+    """A key for `Tool.keyed` from a digest and its count so far. With `ahead`, the count stays as it is."""
+    return ctx._port.identify("effect", tool, digest, ahead=ahead)
+
+
+def recorded_call(ctx: Context[Any, Any], tool: str, key: str) -> Operation | None:
+    """The call with that key, if this visit's journal has it."""
+    port = ctx._port
+    return port.run.journal.get(port.id_of(port.scope, "effect", tool, key))
+
+
+def is_waived(ctx: Context[Any, Any], op: Operation) -> bool:
+    """Whether a person has let the step go on without this call."""
+    return op.id in ctx._port.run.waived
