@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from perdure import Call, Done, Fail, RequestClosed, RunEnded, RunFailed, tool
+from perdure import Call, Done, Fail, NotApplied, RequestClosed, Retry, RunEnded, RunFailed, tool
 from support.runs import Latch, agent_with, forever, idle, result, runtime_of, seen, waiting
 
 
@@ -185,3 +185,23 @@ async def test_it_stops_step_code_that_is_in_no_call():
         assert await result(run) == ["now", 0]
         with pytest.raises(RunEnded):
             await run.interrupt()
+
+
+async def test_an_approved_write_that_comes_back_to_be_retried_is_no_divergence_of_the_hook():
+    latch = Latch()
+
+    @tool(approval=True, retry=Retry(2, backoff=0))
+    async def write() -> None:
+        await latch()
+        raise NotApplied
+
+    async def step(ctx):
+        await ctx.call(write)
+
+    async with runtime_of(agent := stopping(agent_with(step))) as runtime:
+        run = await runtime.start(agent, {})
+        await run.approve((await seen(run, "request.opened")).data["request"])
+        await latch.reached()
+        await run.interrupt("stop")
+        latch.open()
+        assert await result(run) == ["stop", 0]

@@ -74,7 +74,7 @@ def divergence(run: RunState, entry: Entry) -> Reason | None:
     problem = None
     if entry.in_step and entry.owed:
         problem = f"{_unclaimed(run, entry)}."
-    elif entry.in_step and (forgotten := _forgotten_approval(run, entry)):
+    elif entry.in_step and not run.interrupts and (forgotten := _forgotten_approval(run, entry)):
         problem = f"{forgotten.intent} was approved, and the step no longer asks for it."
     for ask in entry.asks.values():
         op = run.journal.get(ask.intent.id)
