@@ -10,7 +10,7 @@ from perdure.core import events as e
 from perdure.core.fold import ONE_CALL
 from perdure.core.live import Live
 from perdure.core.messages import Attempted, Equipped, Late, ReconcileReport
-from perdure.core.operations import CLIENT, Failure, Operation, Reason
+from perdure.core.operations import CLIENT, MIN_STEP_SECONDS, Failure, Operation, Reason
 from perdure.core.state import RunState
 from perdure.core.status import held
 from perdure.core.waits import Outputs
@@ -150,8 +150,10 @@ def retime(run: RunState, live: Live, now: float) -> Outputs:
             continue
         if then == CLIENT and live.clock != CLIENT:
             yield e.Rescheduled(op.id, op.intent.name, now - (op.ended_at or now), live.clock)
-        elif live.clock and live.clock.process == then.process and live.clock != then:
-            yield e.Rescheduled(op.id, op.intent.name, live.clock.offset - then.offset, live.clock)
+        elif live.clock and live.clock.process == then.process:
+            step = live.clock.offset - then.offset
+            if abs(step) >= MIN_STEP_SECONDS:
+                yield e.Rescheduled(op.id, op.intent.name, step, live.clock)
 
 
 def equipped(run: RunState, report: Equipped) -> Outputs:

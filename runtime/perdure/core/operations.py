@@ -45,8 +45,12 @@ class ClockMark(Struct, frozen=True, array_like=True, gc=False):
     """A process's system clock less its monotonic clock. If that changes, the system clock has jumped."""
 
     process: str
+    """Shared by the processes that are known to have one monotonic clock."""
     offset: float = 0.0
 
+
+MIN_STEP_SECONDS = 0.05
+"""Offsets that are closer than this differ only by the error in reading them."""
 
 CLIENT = ClockMark("client")
 """The mark of a process that executes no agents. Its clock may be wrong, so a worker resets its times."""

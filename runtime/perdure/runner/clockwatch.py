@@ -1,12 +1,14 @@
 """Notices when the system clock is stepped, as by NTP or the restoring of a virtual machine."""
 
+import functools
+import hashlib
 import os
 import time
+from pathlib import Path
 
-from perdure.core.operations import CLIENT, ClockMark
+from perdure.core.operations import CLIENT, MIN_STEP_SECONDS, ClockMark
 from perdure.services import Services
 
-MIN_STEP_SECONDS = 0.05
 _MAX_READING_SECONDS = 0.005
 
 _mark = ClockMark("")
@@ -28,7 +30,21 @@ def mark(services: Services) -> ClockMark | None:
         _mark, _process = ClockMark(os.urandom(6).hex(), offset), os.getpid()
     elif abs(offset - _mark.offset) >= MIN_STEP_SECONDS:
         _mark = ClockMark(_mark.process, offset)
+    if services.store.death_is_certain and (boot := _boot()):  # All its workers are on this machine.
+        return ClockMark(boot, _mark.offset)
     return _mark
+
+
+@functools.cache
+def _boot() -> str:
+    """Names the monotonic clock, so that a run's next owner can measure a step too. Empty outside Linux."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        namespace = Path("/proc/self/ns/time")  # A container may have a clock of its own.
+        boot += os.readlink(namespace) if namespace.is_symlink() else ""
+    except OSError:
+        return ""
+    return hashlib.sha256(boot.encode()).hexdigest()[:12]
 
 
 def _offset() -> float:
