@@ -3,13 +3,17 @@
 import sqlite3
 from collections import Counter, defaultdict
 
+import msgspec
+
 from perdure.core import events as e
 from perdure.core import fold
 from perdure.core.state import RunState
 from perdure.core.status import status_row
-from simulation.programs import CHANNELS, WRITES
+from simulation.programs import CHANNELS, WRITES, Program
 
 _EXPECTED_CRASHES = {"Stumble", "ActorKilled"}
+_LONGEST_DELAY = 1000
+"""Seconds. More than any retry waits, and less than the clock's larger steps."""
 
 
 class Audit:
@@ -21,6 +25,14 @@ class Audit:
         self.runs = {}
         """Each run, folded from its first event with no help from its head."""
         self.events = defaultdict(list)
+        self.stopped = set()
+        """The runs that had an ancestor for which `cancel()` has returned."""
+        self._last_letter = {}
+        """The latest time on a run's letters. Each is read as of its own time, not the reader's."""
+        self._timed_by = {}
+        """The process that set each call's next retry or reconcile."""
+        self._began = {}
+        """When each call's latest attempt was recorded, by the clock that nobody can set."""
 
     def close(self):
         self._db.close()
@@ -40,6 +52,18 @@ class Audit:
                 self.rows[row["id"]] = row
                 self._check_owner(process, before, row)
                 self._check_history(process, row)
+                self._check_due(process, row)
+
+    def at_rest(self):
+        """Nothing has happened for a while. No wait that a lone worker has timed may have grown."""
+        sim = self._sim
+        workers = [process for process in sim.processes if process.agents]
+        for run_id, run in self.runs.items() if len(workers) == 1 else ():
+            if self.rows[run_id]["status"] == "running" or self.rows[run_id]["reason"] == "retry":
+                for op in run.unfinished():
+                    wait = (op.check_at if op.status == "unknown" else op.due) or 0
+                    late = self._timed_by.get(op.id) in workers and wait - sim.loop.wall() > _LONGEST_DELAY
+                    sim.require(not late, run_id, f"a wait for {op.intent} has grown with the clock's error")
 
     def published(self, events):
         for event in events:
@@ -72,6 +96,11 @@ class Audit:
             )
             sim.require(not robbed, row["id"], f"{process} took or changed a run whose owner is alive")
 
+    def _check_due(self, process, row):
+        if not process.agents and not row["owner"] and (row["posted"] > row["read"] or row["seq"] == 1):
+            due = row["wake_at"] is not None and row["wake_at"] <= self._sim.loop.wall()
+            self._sim.require(due, row["id"], f"{process} has hidden it from the workers")
+
     def _check_history(self, process, row):
         sim, run_id = self._sim, row["id"]
         run = self.runs.setdefault(run_id, RunState(run_id))
@@ -81,21 +110,40 @@ class Audit:
             event = e.decode(kind, body)
             self._check_event(run, kind, event, at)
             fold.apply(run, event, at)
+            if isinstance(event, e.Unknown | e.Deferred) and (event.error or event.due is None):
+                self._timed_by[event.id] = process
             self.events[run_id].append((seq, kind, event))
             sim.note("event", f"{run_id} {seq} {kind} by {process} {body.decode():.230}")
+        for (at,) in self._db.execute("SELECT at FROM inbox WHERE run = ?", (row["key"],)):
+            self._last_letter[run_id] = max(at, self._last_letter.get(run_id, 0))
         listed = row["seq"], row["status"], row["step"]
         folded = run.seq, status_row(run).status, run.step
         sim.require(listed == folded, run_id, f"its row says {listed}, but its events give {folded}")
 
     def _check_event(self, run, kind, event, at):
-        require = self._sim.require
-        if kind == "actor.crashed":
+        sim, require = self._sim, self._sim.require
+        if kind == "run.created":
+            require(self.rows[run.id]["parent"] not in self.stopped, run.id, "it was spawned after cancel()")
+        elif kind == "actor.crashed":
             require(event.error.type in _EXPECTED_CRASHES, run.id, f"its step raised {event.error}")
         elif kind == "timer.succeeded":
-            require(at >= run.journal[event.id].due, run.id, "a timer fired early")
+            due = max(at, self._last_letter.get(run.id, 0)) >= run.journal[event.id].due
+            require(due, run.id, "a timer fired early")
         elif kind == "effect.started":
             require(not (run.ended or run.cancelling), run.id, "a call began after the run was stopped")
             require(run.rollback or not run.paused, run.id, "a call began while the run was paused")
+            require(run.id not in self.stopped, run.id, "a call began after cancel() of an ancestor")
+            self._began[event.id] = sim.loop.time()
+        elif isinstance(event, e.Resolved | e.Reopened) and event.by:
+            attempt = run.journal[event.id].attempts
+            require(event.by.endswith(f" {attempt}"), run.id, f"{event.by} has settled attempt {attempt}")
+        elif isinstance(event, e.Deferred) and run.journal[event.id].status == "unknown":
+            settled = sim.loop.time() >= sim.world.settles_at.get(event.id, 0)
+            require(settled, run.id, "a reconcile was believed too soon")
+        elif isinstance(event, e.Unknown | e.Deferred | e.Failed) and event.error and sim.death_is_certain:
+            if "took longer" in event.error.message:
+                early = sim.since(self._began[event.id]) < run.journal[event.id].intent.timeout
+                require(not early, run.id, "a call timed out early")
         elif isinstance(event, e.RunEnd):
             require(not run.ended, run.id, "it ended twice")
 
@@ -111,18 +159,19 @@ class Audit:
         for run_id, row in self.rows.items():
             run = await runtime.get(run_id)
             snapshot = await run.snapshot()
-            self._check_outcome(snapshot)
-            self._check_signals(run_id, snapshot.state)
-            await self._check_writes(run, snapshot.state)
+            program = _program(snapshot.state)
+            self._check_outcome(snapshot, program)
+            self._check_signals(run_id, program)
+            await self._check_writes(run, program)
             last = await run.state_at((await run.checkpoints())[-1].id)
-            sim.require(last == snapshot.state, run_id, "its state is not that of its last checkpoint")
-            spawns[row["parent"], snapshot.state.label] += 1
+            sim.require(_program(last) == program, run_id, "its state is not that of its last checkpoint")
+            spawns[row["parent"], program.label] += 1
         for (parent, label), count in spawns.items():
             allowed = 1 + self.count(parent, "step.abandoned", "rollback.completed") if parent else count
             sim.require(count <= allowed, parent, f"it spawned {label} {count} times")
 
-    def _check_outcome(self, snapshot):
-        sim, run_id, program = self._sim, snapshot.id, snapshot.state
+    def _check_outcome(self, snapshot, program):
+        sim, run_id = self._sim, snapshot.id
         if snapshot.status == "cancelled":
             sim.require(snapshot.parent or run_id in sim.people.disliked, run_id, "nobody cancelled it")
         elif snapshot.status == "completed":
@@ -170,3 +219,8 @@ class Audit:
         if kinds[-1] == "rollback.completed":
             left = [what for (run_id, what), count in world.standing.items() if run_id == run.id and count]
             require(not left, run.id, f"it was rolled back, but {left} still stand")
+
+
+def _program(state):
+    """A run that ended before a deploy has its state as plain data."""
+    return msgspec.convert(state, Program) if isinstance(state, dict) else state

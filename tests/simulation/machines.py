@@ -8,10 +8,12 @@ import sqlite3
 import msgspec
 
 from perdure import Runtime, StorageError
+from perdure_actors import SystemClock
 from perdure_storage.sql.batch import Batcher
 from perdure_storage.sqlite import SqliteStore
 from perdure_storage.sqlite.connection import Connection
 from perdure_storage.sqlite.presence import Presence
+from simulation.programs import DELEGATES, interpreter
 
 _speaker = contextvars.ContextVar("the owner that a transaction was asked of")
 
@@ -99,11 +101,23 @@ class _Store(SqliteStore):
         db.execute("PRAGMA synchronous = OFF")
 
 
+class _WrongClock(SystemClock):
+    def __init__(self, error):
+        self._error = error
+
+    def now(self):
+        return super().now() + self._error
+
+    async def sleep_until(self, moment):
+        await super().sleep_until(moment - self._error)
+
+
 class Process:
     """One life of a runtime. It is also that runtime's `deps`, so the world knows who calls it."""
 
-    def __init__(self, sim, name, agents):
-        self.sim, self.name, self.agents = sim, name, agents
+    def __init__(self, sim, name, role):
+        self.sim, self.name, self.version = sim, name, sim.version
+        self.agents = [interpreter, DELEGATES[self.version]] if role == "worker" else []
         self.store = _Store(self)
         self.alive = True
         self.doubted = False
@@ -141,6 +155,7 @@ class Process:
             self.store,
             agents=self.agents,
             deps=self,
+            clock=None if self.agents else _WrongClock(self.sim.weather.client_clock_error),
             max_active=random.choice([1, 2, 3, 100, 100, 100]),
             shutdown_grace=random.choice([0, 0.05, 5]),
         )

@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import msgspec
 
-from perdure import Budget, Conflict, RequestClosed, RunEnded, StorageError
+from perdure import Budget, Conflict, NotFound, RequestClosed, RunEnded, StorageError
 from perdure.core.status import parked
-from simulation.programs import CHANNELS, interpreter, random_program
+from simulation.programs import CHANNELS, interpreter, random_family, random_program
 from simulation.world import receipt
 
 _TO_RESOLVE = {"unknown_outcome", "owner_may_live"}
@@ -25,9 +25,14 @@ class People:
         """Those four hold what was acknowledged, and the next two what was attempted."""
         self.approved, self.disliked = set(), set()
         self._forked, self._rolled_back, self._retried = set(), set(), set()
+        self._stale = []
+        """Commands that were right when they were thought of, and have not been sent yet."""
 
     def start(self, run_id):
-        program = random_program(self._random, run_id)
+        if self._random.random() < self._sim.weather.deep_families:
+            program = random_family(self._random, run_id, generations=self._random.randint(3, 5))
+        else:
+            program = random_program(self._random, run_id)
         budget = Budget(tool_calls=self._random.randint(1, 6)) if self._random.random() < 0.15 else None
 
         async def start():
@@ -40,6 +45,13 @@ class People:
 
     def attend(self):
         """Give some of the runs what they are waiting for."""
+        for stale in self._stale:
+            op, attempts, send = stale
+            asked_again = op.attempts > attempts and op.stuck  # When it would do most harm.
+            if asked_again or self._random.random() < 0.01:
+                self._stale.remove(stale)
+                self._begin(send, send())
+                return  # So that it arrives before a fresh one.
         for run_id, run in self._audit.runs.items():
             row = self._audit.rows[run_id]
             free = run_id not in self.busy and row["posted"] == row["read"]
@@ -96,16 +108,24 @@ class People:
             await self._command(run, "redrive")
 
     async def _resolve(self, run, op):
-        """Said once: by the time that it could be said again, it might be about another attempt."""
         world = self._sim.world
         if world.callers(op.id) or self._sim.since(self._sim.last_cut) < 2:
             return  # The worker that sent it may still be at it.
         world.land(op.id)
         landed = world.landed.get(op.id)
         verdict = {"result": receipt(landed[1])} if landed else {"applied": False}
-        with contextlib.suppress(StorageError, Conflict):
-            self._sim.note("command", f"{run.id} resolve {op.id} {bool(landed)}")
-            await (await (await self._runtime()).get(run.id)).resolve(op.id, **verdict)
+        verdict |= {"attempt": op.attempts, "by": f"a judge of attempt {op.attempts}"}
+
+        async def resolve():
+            with contextlib.suppress(NotFound):  # Its visit has ended.
+                await self._command(run, "resolve", op.id, **verdict)
+
+        self._perhaps_again(op, resolve)
+        await resolve()
+
+    def _perhaps_again(self, op, send):
+        if self._random.random() < self._sim.weather.stale_commands:
+            self._stale.append((op, op.attempts, send))
 
     async def _decide(self, run, op):
         request = op.request.id
@@ -118,6 +138,8 @@ class People:
                 self.approved.add(request)
             if await self._command(run, verdict, request) and verdict != "approve":
                 self.refused.add(request)
+        if "approve" in verdicts:
+            self._perhaps_again(op, lambda: self._command(run, "approve", request))
 
     # Whims
 
@@ -153,8 +175,16 @@ class People:
 
     async def _cancel(self, run):
         self.disliked.add(run.id)
-        if await self._command(run, "cancel") and not run.outcome:
+        await self._command(run, "cancel")
+        self._audit.stopped.update(self._descendants(run.id))
+        if not run.outcome:
             self.cancelled.add(run.id)
+
+    def _descendants(self, run_id):
+        """Those that are attached. A rollback gives a run a new life, so the line ends at one."""
+        for child, row in self._audit.rows.items() if run_id not in self._rolled_back else ():
+            if row["parent"] == run_id and row["attached"] and child not in self._rolled_back:
+                yield from (child, *self._descendants(child))
 
     async def _fork(self, run):
         if run.id in self._rolled_back or self._audit.rows[run.id]["parent"]:
@@ -168,6 +198,7 @@ class People:
     async def _rollback(self, run):
         if run.id not in self._forked and not run.origin and (run.ended or run.paused):
             self._rolled_back.add(run.id)
+            self._audit.stopped.discard(run.id)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await self._command(run, "rollback")

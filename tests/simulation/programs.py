@@ -1,9 +1,9 @@
-"""Random programs, and the one agent that interprets them."""
+"""Random programs, and the agents that interpret them."""
 
 import asyncio
 import contextlib
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from perdure import (
     Agent,
@@ -43,6 +43,8 @@ class Program(Struct):
     fails: bool = False
     at: int = 0
     trail: list[tuple[str, str, str]] = []
+    version: int = 0
+    """In a child, that of its agent. So after a deploy, the same spawn has another input."""
 
 
 class Stumble(Exception):
@@ -117,12 +119,20 @@ def random_program(random, label, depth=0):
     return Program(label, steps, fails=random.random() < 0.1)
 
 
-interpreter = Agent("interpreter", Program, result_type=str)
+def random_family(random, label, generations):
+    """A line of descent, in which each writes while it waits for the next."""
+    kinds = ["write", "write", "retried", "blind", "sleep"]
+    work = [Action(random.choice(kinds), f"{label}:0a.{n}", 0.2) for n in range(random.randint(1, 4))]
+    if not generations:
+        return Program(label, [work])
+    kind = random.choice(["child"] * 5 + ["map", "map_all", "detached"])
+    descent = Action(kind, f"{label}:0b", children=[random_family(random, f"{label}/0", generations - 1)])
+    return Program(label, [[Action("gather", f"{label}:0", branches=[work, [descent]])]])
 
 
-@interpreter.step
 async def step(ctx):
     program, sim = ctx.state, ctx.deps.sim
+    sim.require(program.version in (0, ctx.deps.version), ctx.run_id, "its state was not migrated")
     if not any(sim.audit.count(run_id, "rollback.completed") for run_id in sim.audit.lineage(ctx.run_id)):
         sim.require(len(ctx.messages) == program.at, ctx.run_id, "its messages and its state disagree")
     if program.at == len(program.steps):
@@ -133,7 +143,6 @@ async def step(ctx):
     return step
 
 
-@interpreter.on_resume
 async def look_around(ctx):
     if len(ctx.state.steps) == 3 and ctx.deps.sim.world.first_time(ctx.run_id, "replan"):
         return step
@@ -143,9 +152,24 @@ async def look_around(ctx):
     return None
 
 
-@interpreter.on_interrupt
 async def again(ctx, payload):
     return step
+
+
+def _agent(name, version):
+    agent = Agent(name, Program, result_type=str, version=version)
+    agent.step(step)
+    agent.on_resume(look_around)
+    agent.on_interrupt(again)
+    for old in range(1, version):
+        agent.migrate(from_version=old)(lambda state: state | {"version": state["version"] + 1})
+    return agent
+
+
+interpreter = _agent("interpreter", 1)
+"""Runs what people start, and never changes."""
+DELEGATES = {version: _agent("delegate", version) for version in (1, 2, 3, 4)}
+"""Runs children, and has a new version at each deploy."""
 
 
 async def _sequence(ctx, actions, channel):
@@ -178,7 +202,8 @@ async def _attempt(ctx, action, channel):
 
 
 async def _perform(ctx, action, label, channel):
-    sim, kind = ctx.deps.sim, action.kind
+    sim, kind, delegate = ctx.deps.sim, action.kind, DELEGATES[ctx.deps.version]
+    children = [structs.replace(child, version=delegate.version) for child in action.children]
     if called := READS.get(kind) or WRITES.get(kind):
         result = await ctx.call(called.keyed(label) if kind == "keyed" else called, label)
         sim.require(result == receipt(label), ctx.run_id, f"{label} got the result {result:.40}")
@@ -201,15 +226,13 @@ async def _perform(ctx, action, label, channel):
         if sim.world.first_time(ctx.run_id, label):
             raise Stumble
     elif kind == "detached":
-        await ctx.spawn(interpreter, action.children[0], detached=True)
+        await ctx.spawn(delegate, children[0], detached=True)
     else:
         if kind == "child":
-            results = [await ctx.join(await ctx.spawn(interpreter, action.children[0]), action.seconds)]
+            results = [await ctx.join(await ctx.spawn(delegate, children[0]), action.seconds)]
         else:
-            results = await ctx.map(
-                interpreter, action.children, concurrency=2, return_exceptions=kind == "map_all"
-            )
-        for result, child in zip(results, action.children, strict=True):
+            results = await ctx.map(delegate, children, concurrency=2, return_exceptions=kind == "map_all")
+        for result, child in zip(results, children, strict=True):
             fits = isinstance(result, RunFailed | RunCancelled) or result == child.label
             sim.require(fits, ctx.run_id, f"the child {child.label} gave {result}")
     return "yes"

@@ -13,7 +13,7 @@ from pathlib import Path
 from simulation.audit import Audit
 from simulation.machines import Process
 from simulation.people import People
-from simulation.programs import WEEK, interpreter
+from simulation.programs import DELEGATES, WEEK
 from simulation.virtual import Spinning, VirtualLoop, repeatable
 from simulation.world import World
 
@@ -44,6 +44,15 @@ class Weather:
     jumps: float = 0
     meddling: float = 0
     whims: tuple[str, ...] = WHIMS
+    deploys: float = 0
+    clock_steps: float = 0
+
+    deep_families: float = 0
+    """For each run that is started."""
+    stale_commands: float = 0
+    """For each verdict and approval: that a second person gives it too, much later."""
+    client_clock_error: float = 0
+    """In seconds, for a process that executes no agents."""
 
     @classmethod
     def drawn(cls, random):
@@ -56,6 +65,8 @@ class Weather:
             random.choice([0, 0, 0, 0, 0.01, 0.2]),
             *map(odds, (0.06, 0.08, 0.03, 0.06, 0.8)),
             tuple(random.sample(WHIMS, random.randint(1, len(WHIMS)))),
+            *map(odds, (0.08, 0.2, 0.8, 1)),
+            random.choice([0, -3600, 3600]),
         )
 
 
@@ -76,6 +87,8 @@ class Simulation:
         """If not, the runtimes take the care that they take on PostgreSQL."""
         self.outage_ends = 0.0
         self.last_cut = self.last_jump = -math.inf
+        self.version = 1
+        """Of the children's agent, in each process that starts from now on."""
         self.processes = []
         self.log = []
         self.tally = Counter()
@@ -107,8 +120,8 @@ class Simulation:
         return task
 
     async def run(self):
-        roles = [[interpreter], *self.random.choice([[], [[interpreter]], [[]], [[interpreter], []]])]
-        hosts = [self.spawn(self._host(letter, agents)) for letter, agents in zip("ABC", roles, strict=False)]
+        roles = ["worker", *self.random.choice([[], ["worker"], ["client"], ["worker", "client"]])]
+        hosts = [self.spawn(self._host(letter, role)) for letter, role in zip("ABC", roles, strict=False)]
         await self._storm()
         self.note("calm", "")
         self.weather, self.outage_ends = Weather(self.weather.latency), 0.0
@@ -123,11 +136,11 @@ class Simulation:
         _, left = await asyncio.wait(hosts, timeout=60)
         self.require(not left, None, "a runtime does not close")
 
-    async def _host(self, letter, agents):
+    async def _host(self, letter, role):
         """Keep a process up."""
         while not self._over:
             self.tally[letter] += 1
-            self.processes.append(process := Process(self, f"{letter}{self.tally[letter]}", agents))
+            self.processes.append(process := Process(self, f"{letter}{self.tally[letter]}", role))
             await process.live()
             self.processes.remove(process)
             await asyncio.sleep(self.random.choice([0, 0.01, 0.3]))
@@ -155,6 +168,10 @@ class Simulation:
                 self.outage_ends = self.loop.time() + random.uniform(0, 1)
             if random.random() < weather.jumps:
                 self._jump(random.choice([-3600, -1, 1, 3600, WEEK]))
+            if random.random() < weather.clock_steps and self.death_is_certain:  # Or clocks must be steady.
+                self._step_clock(random.choice([-3600, -1, 1, 3600]))
+            if random.random() < weather.deploys:
+                self._deploy()
 
     async def _calm(self):
         """No process is restarted from here on, so a run that a live one has dropped stays dropped."""
@@ -170,6 +187,7 @@ class Simulation:
             if idle == STALL_TICKS:
                 break
             if idle % 10 == 5:
+                self.audit.at_rest()
                 self._jump(WEEK)
         run_id = next(iter(unsettled or self.people.busy), None)
         rows = {
@@ -186,18 +204,37 @@ class Simulation:
             if not runs[run_id].ended or runs[run_id].open or row["owner"] or row["posted"] > row["read"]
         ]
 
+    def _deploy(self):
+        if self.version + 1 in DELEGATES:
+            self.version += 1
+            self.note("deploy", self.version)
+            for process in self.processes:
+                process.kill("in a deploy") if self.random.random() < 0.3 else process.stop()
+
+    def step_clock_while_settling(self, process):
+        """Chance alone seldom puts a step there, and still more seldom a change of owner too."""
+        if self.random.random() < self.weather.clock_steps and self.death_is_certain:
+            self._step_clock(3600)
+            if self.random.random() < self.weather.kills * 5:
+                process.kill("after a step of the clock")
+
     def _jump(self, seconds):
-        """Not near a lost session: then only a timeout stops the old owner, so clocks must be steady."""
+        """Time passes at once, for the world too."""
+        if self._step_clock(seconds):
+            self.world.land_all()
+
+    def _step_clock(self, seconds):
+        """Whether it was done. Near a lost session only a timeout stops the old owner, so it is not."""
         if self.since(self.last_cut) < 5:
-            return
+            return False
         self.last_jump = self.loop.time()
-        self.note("jump", seconds)
-        self.world.land_all()  # Time passes for the world too.
+        self.note("clock", seconds)
         self.loop.offset += seconds
+        return True
 
     def report(self):
         run_id, problem, end = self.violation
-        general = ("death", "shutdown", "cut", "jump", "calm", "fault", "VIOLATED")
+        general = ("death", "shutdown", "cut", "clock", "deploy", "calm", "fault", "VIOLATED")
         lines = [line for line in self.log[:end] if f" {run_id} " in line or line.split()[1] in general]
         return "\n".join(
             [

@@ -5,26 +5,35 @@ import re
 import msgspec
 import pytest
 
-from perdure.core import calls, fold, waits
+from perdure.core import calls, commands, fold, waits
 from perdure.core import events as e
 from perdure.engine import inbox
 from perdure.engine.wakeup import Wakeup
+from perdure.runner import clockwatch
 from perdure.runner.record import RunRecord
+from perdure.steps import children
 from perdure.stored import inheritance
+from perdure_actors import SystemClock
+from perdure_actors.clock import MonotonicClock
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Receipt
+from perdure_storage.sql import commits
 from perdure_storage.sqlite.presence import Presence
 from simulation.simulate import Violation, simulate
 
 BUGS = {}
-UNEVENTFUL = dict.fromkeys(["deaths", "kills", "shutdowns", "jumps", "flaky_tools", "meddling"], 0)
+UNEVENTFUL = dict.fromkeys(
+    ["deaths", "kills", "shutdowns", "jumps", "clock_steps", "deploys", "flaky_tools", "meddling"], 0
+)
+UNSTEADY = {"clock_steps": 1, "flaky_tools": 0.4, "deep_families": 1, "cuts": 0, "jumps": 0}
 
 
-def bug(symptom, **weather):
+def bug(symptom, *, slow=False, **weather):
     """`weather` only saves time, by passing over the seeds that lack what the bug needs."""
 
     def register(plant):
-        BUGS[plant.__name__] = pytest.param(plant, symptom, weather, id=plant.__name__)
+        marks = [pytest.mark.slow] if slow else []
+        BUGS[plant.__name__] = pytest.param(plant, symptom, weather, id=plant.__name__, marks=marks)
 
     return register
 
@@ -34,7 +43,7 @@ def a_write_in_flight_at_a_death_is_run_again(patch):
     patch(calls, "lost", lambda live, op, now, **_: iter([e.Deferred(op.id, op.intent.name, excused=True)]))
 
 
-@bug("landed twice|ledger is wrong|has given up")
+@bug("believed too soon")
 def a_reconcile_is_believed_before_the_request_has_settled(patch):
     real = calls.reconciled
 
@@ -45,7 +54,7 @@ def a_reconcile_is_believed_before_the_request_has_settled(patch):
     patch(calls, "reconciled", reconciled)
 
 
-@bug("landed twice|ledger is wrong|has given up", cuts=0.5, **UNEVENTFUL)
+@bug("landed twice|ledger is wrong|has given up|believed too soon", cuts=0.5, **UNEVENTFUL, slow=True)
 def an_owner_that_lost_its_session_is_thought_to_have_stopped(patch):
     real = calls.lost
     patch(calls, "lost", lambda *given, certain, **rest: real(*given, certain=True, **rest))
@@ -91,7 +100,7 @@ def a_command_that_was_not_stored_is_acknowledged(patch):
     patch(inbox, "_store", store)
 
 
-@bug("it took", meddling=0.8, whims=("signal", "interrupt"))
+@bug("it took", deep_families=0, meddling=0.8, whims=("signal", "interrupt"))
 def an_abandoned_receive_keeps_its_signal(patch):
     patch(fold, "_release", lambda run, op: None)
 
@@ -111,6 +120,65 @@ def timers_are_a_second_short(patch):
 def a_run_that_was_claimed_in_a_failed_commit_is_forgotten(patch):
     real = Wakeup.wake
     patch(Wakeup, "wake", lambda self, *, inbox=False, strays=False: real(self, inbox=inbox))
+
+
+@bug("after cancel", deep_families=1, meddling=0.8, whims=("cancel",), latency=0.01)
+def a_cancel_travels_down_one_generation_at_a_time(patch):
+    async def deliver_below(db, at, body, run_ids):
+        """Only a run that ends tells its children."""
+        for run_id in run_ids:
+            where = "parent IN (SELECT id FROM runs WHERE id = ? AND ended_at > 0) AND attached = 1"
+            await commits._deliver(db, at, body, f"{where} AND ended_at IS NULL", run_id, urgent=True)
+
+    patch(commits, "_deliver_below", deliver_below)
+
+
+@bug("diverged", deep_families=1, deploys=0.1)
+def a_spawn_is_not_recognised_once_its_child_has_been_migrated(patch):
+    async def as_recorded(port, agent, brood, identity):
+        return identity
+
+    patch(children, "_as_recorded", as_recorded)
+
+
+@bug(
+    "has settled attempt",
+    stale_commands=1,
+    flaky_tools=0.3,
+    deaths=0.05,
+    deep_families=1,
+    meddling=0,
+    slow=True,
+)
+def a_verdict_holds_for_whichever_attempt_is_in_doubt(patch):
+    real = commands._resolve
+    patch(commands, "_resolve", lambda run, said: real(run, msgspec.structs.replace(said, attempt=None)))
+
+
+@bug("believed too soon", **UNSTEADY, kills=0.1, meddling=1, whims=("signal",))
+def a_step_forward_of_the_clock_cuts_settle_short(patch):
+    patch(calls, "retime", lambda run, live, now: iter(()))
+
+
+@bug("believed too soon", **UNSTEADY, kills=0.1)
+def a_step_of_the_clock_is_not_seen_by_the_next_owner(patch):
+    patch(clockwatch, "_boot", lambda: "")
+
+
+@bug("has grown", **UNEVENTFUL | {"clock_steps": 0.2, "flaky_tools": 0.4, "cuts": 0}, slow=True)
+def a_step_back_of_the_clock_delays_a_retry(patch):
+    patch(calls, "retime", lambda run, live, now: iter(()))
+
+
+@bug("timed out early", **UNSTEADY)
+def timeouts_follow_the_system_clock(patch):
+    patch(MonotonicClock, "now", SystemClock.now)
+    patch(MonotonicClock, "sleep_until", SystemClock.sleep_until)
+
+
+@bug("has hidden it", client_clock_error=3600)
+def a_run_is_due_when_its_client_says_that_it_is_now(patch):
+    patch(commits, "at_once", lambda now: now)
 
 
 @pytest.mark.logs_errors

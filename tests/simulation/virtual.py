@@ -10,6 +10,7 @@ from unittest import mock
 from anyio._backends._asyncio import CancelScope
 
 from perdure.engine.feed import Watch
+from perdure.runner import clockwatch
 from perdure_actors import Actor
 
 SECONDS_PER_TURN = 1e-5
@@ -69,6 +70,15 @@ def repeatable(loop, random):
         __slots__ = ("_serial",)
         __hash__ = serial
 
+    def mark(services):
+        """As in real life, each process keeps its own watch on the system clock."""
+        memory = watches.get(services.deps, {"_mark": None, "_process": 0})
+        vars(clockwatch).update(memory)
+        found = real_mark(services)
+        watches[services.deps] = {name: getattr(clockwatch, name) for name in memory}
+        return found
+
+    watches, real_mark = {}, clockwatch.mark
     loop.set_task_factory(lambda loop, work, **options: Task(work, loop=loop, **options))
     patches = {
         "time.time": loop.wall,
@@ -79,6 +89,7 @@ def repeatable(loop, random):
     with contextlib.ExitStack() as stack:
         for name, replacement in patches.items():
             stack.enter_context(mock.patch(name, replacement))
+        stack.enter_context(mock.patch.multiple(clockwatch, mark=mark, _mark=None, _process=0))
         for type_ in (Actor, Watch, CancelScope):
             stack.enter_context(mock.patch.object(type_, "__hash__", number))
         yield

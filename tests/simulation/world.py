@@ -21,6 +21,8 @@ class World:
         self.standing = Counter()
         """By run and write, how often it has landed and not been undone."""
         self.on_the_way = {}
+        self.settles_at = {}
+        """By key, when its last request can no longer be on its way."""
         self._calling = defaultdict(list)
         self._asked = set()
 
@@ -44,6 +46,7 @@ class World:
             await self._travel(call)
             self._send(call, what, deduplicates, undoes)
             if self._unlucky():
+                sim.loop.call_later(SETTLE / 10, sim.step_clock_while_settling, process)
                 raise ConnectionError("the answer was lost")
             await self._travel(call)
             self.land(key)
@@ -76,6 +79,7 @@ class World:
             arrive()
 
     def land_all(self):
+        self.settles_at.clear()
         for key in list(self.on_the_way):
             self.land(key)
 
@@ -93,6 +97,7 @@ class World:
             self.landed[key] = run_id, what
             self.standing[run_id, what] += -1 if undoes else 1
 
+        self.settles_at[key] = sim.loop.time() + SETTLE * 0.9
         self.on_the_way.setdefault(key, []).append(arrive)
         sim.loop.call_later(sim.random.uniform(0, SETTLE * 0.9), self.land, key)
 
