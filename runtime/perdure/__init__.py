@@ -10,6 +10,7 @@ from perdure.agents.moves import Done, Fail, Move
 from perdure.agents.policies import Limit, Retry
 from perdure.agents.running import current_call
 from perdure.agents.tool import Tool, tool
+from perdure.agents.workflow import Bound, Workflow, workflow
 from perdure.core.operations import Reason
 from perdure.core.status import Status
 from perdure.errors import (
@@ -54,6 +55,7 @@ __all__ = [
     "ApprovalExpired",
     "Artifact",
     "Backoff",
+    "Bound",
     "Budget",
     "Call",
     "Change",
@@ -103,7 +105,9 @@ __all__ = [
     "ToolCall",
     "ToolFailed",
     "Usage",
+    "Workflow",
     "current_call",
     "current_context",
     "tool",
+    "workflow",
 ]

@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
 from perdure.agents.registry import Registry
+from perdure.agents.workflow import NO_STATE, Bound, unbound
 from perdure.client import listing, requests, starting, watching
 from perdure.engine.engine import Engine
 from perdure.engine.feed import Feed, Listener
@@ -87,8 +88,8 @@ class Runtime:
 
     async def start(
         self,
-        agent: Agent[S, R] | str,
-        state: S | Mapping[str, Any],
+        agent: Agent[S, R] | Bound[R] | str,
+        state: S | Mapping[str, Any] = NO_STATE,
         *,
         run_id: str | None = None,
         goal: Goal | str | None = None,
@@ -96,13 +97,16 @@ class Runtime:
         tags: Tags | None = None,
         if_exists: Literal["check", "reuse"] = "check",
     ) -> Run[R]:
-        """Returns once the run is on disk.
+        """Start an agent with a state, or `handle.bind(...)`. Returns once the run is on disk.
 
         The same id and input again gives the same run. Other input raises `Conflict`, unless
         `if_exists="reuse"`.
         """
         engine = self._engine
-        return Run(engine, await starting.start(engine, agent, state, run_id, goal, budget, tags, if_exists))
+        return Run(
+            engine,
+            await starting.start(engine, *unbound(agent, state), run_id, goal, budget, tags, if_exists),
+        )
 
     async def get(self, run_id: str) -> Run[Any]:
         """The run with that id, or `NotFound`."""

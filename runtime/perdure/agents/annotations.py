@@ -7,7 +7,7 @@ quotes around a type that is defined further down, or imported only for the type
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_origin
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -17,3 +17,14 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
         return inspect.signature(function, annotation_format=Format.FORWARDREF)
     return inspect.signature(function)
+
+
+def takes_context(function: Callable[..., Any]) -> bool:
+    """Whether a parameter is annotated as a step's `Context`, which only a layer above this one defines."""
+    for parameter in signature_of(function).parameters.values():
+        annotation = get_origin(parameter.annotation) or parameter.annotation
+        if isinstance(written := getattr(annotation, "__forward_arg__", annotation), str):
+            annotation = getattr(function, "__globals__", {}).get(written.partition("[")[0])
+        if getattr(annotation, "__module__", None) == "perdure.steps.context":
+            return True
+    return False

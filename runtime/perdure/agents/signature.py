@@ -40,7 +40,7 @@ def _globals(function: Any) -> dict[str, Any]:
     return getattr(function, "__globals__", None) or getattr(type(function).__call__, "__globals__", {})
 
 
-def _takes_call(function: Callable[..., Any]) -> bool:
+def takes_call(function: Callable[..., Any]) -> bool:
     """Whether the first parameter is annotated `Call`, or has no annotation and is named `call`."""
     if not (parameters := _parameters(function)):
         return False
@@ -59,7 +59,7 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], name: str, local_names: Mapping[str, Any]) -> None:
         whole = signature_of(function)
-        parameters = _parameters(function)[_takes_call(function) :]
+        parameters = _parameters(function)[takes_call(function) :]
         if parameters and parameters[0].name == "self":
             raise TypeError(f"Tool {name!r} takes self. Make it from an object's method: tool(shop.{name}).")
         if starred := [p.name for p in parameters if p.kind is Parameter.VAR_POSITIONAL]:
@@ -181,7 +181,7 @@ class Function:
     def __init__(self, function: Callable[..., Any], names: list[str], leading: int = 0) -> None:
         parameters = _parameters(function)
         plain = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        named_call = _takes_call(function) and parameters[0].name not in names
+        named_call = takes_call(function) and parameters[0].name not in names
         unnamed_call = len(plain) == len(names) + leading + 1 and plain[-1].default is Parameter.empty
         self.function = function
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

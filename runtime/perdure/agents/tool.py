@@ -4,9 +4,9 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_args, get_origin, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_args, overload
 
-from perdure.agents.annotations import signature_of
+from perdure.agents.annotations import takes_context
 from perdure.agents.call import Call
 from perdure.agents.direct import call_unrecorded
 from perdure.agents.policies import Limit, NotAppliedOption, Retry, proof_of_nothing
@@ -195,7 +195,11 @@ def tool(
                 f"A tool is a function that returns, not {function!r}. To stream, use call.emit()."
             )
         stored_name = checked_name(name or function.__name__, "A tool's name")
-        _refuse_context(function, stored_name)
+        if takes_context(function):
+            raise TypeError(
+                f"Tool {stored_name!r} takes a Context, which belongs to a step. For deps and the idempotency"
+                " key, take a Call as the first parameter. To call other tools or wait, make it a @workflow."
+            )
         signature = Signature(function, stored_name, local_names)
         code = ToolCode(
             name=stored_name,
@@ -215,19 +219,6 @@ def tool(
         return Tool(register(code))
 
     return decorate if function is None else decorate(function)
-
-
-def _refuse_context(function: Callable[..., Any], name: str) -> None:
-    for parameter in signature_of(function).parameters.values():
-        annotation = get_origin(parameter.annotation) or parameter.annotation
-        written = getattr(annotation, "__forward_arg__", annotation)
-        if isinstance(written, str):
-            annotation = getattr(function, "__globals__", {}).get(written.partition("[")[0])
-        if getattr(annotation, "__module__", None) == "perdure.steps.context":
-            raise TypeError(
-                f"Tool {name!r} takes a Context, which belongs to a step. For deps and the idempotency key,"
-                " take a Call as the first parameter. To call other tools or to wait, make it a @workflow."
-            )
 
 
 def _checked_effect(effect: Any) -> Any:

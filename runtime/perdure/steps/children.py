@@ -175,7 +175,7 @@ async def _migrated_inputs(registry: Registry, brood: ChildGroup, store: Store) 
             state = registry.as_newest(created.agent, created.version, bytes(split(stored)["state"]))
         except IncompatibleCode:
             return None
-        seeds.append(creation.Seed(created.agent, None, b"", state, state))
+        seeds.append(creation.Seed(created.agent, registry.newest.get(created.agent), b"", state, state))
     return seeds
 
 

@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from perdure.agents.agent import Agent
 from perdure.agents.running import calling, step_context
 from perdure.agents.tool import Tool
+from perdure.agents.workflow import NO_STATE, Bound, unbound
 from perdure.errors import RunCancelled, RunFailed
 from perdure.steps import calls, children, signals, waits
 from perdure.steps.children import Child
@@ -149,8 +150,8 @@ class Context(Generic[State, Deps]):
 
     async def spawn(
         self,
-        agent: Agent[S, R] | str,
-        state: S | Mapping[str, Any],
+        agent: Agent[S, R] | Bound[R] | str,
+        state: S | Mapping[str, Any] = NO_STATE,
         *,
         run_id: str | None = None,
         budget: Budget | None = None,
@@ -158,7 +159,7 @@ class Context(Generic[State, Deps]):
         detached: bool = False,
     ) -> Child[R]:
         """Start a child run. Unless it is detached, it is cancelled when this run ends."""
-        return await children.spawn(self._port, agent, state, run_id, budget, tags, detached)
+        return await children.spawn(self._port, *unbound(agent, state), run_id, budget, tags, detached)
 
     @overload
     async def join(self, child: Child[R], /, timeout: Duration | None = None) -> R: ...

@@ -1,0 +1,188 @@
+"""Workflows: plain async functions as agents of one step."""
+
+import contextlib
+import copy
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypedDict, Unpack, cast, overload
+
+import msgspec
+from typing_extensions import TypeVar
+
+from perdure.agents.agent import Agent
+from perdure.agents.annotations import signature_of, takes_context
+from perdure.agents.arguments import ArgumentsCodec, ResultCodec
+from perdure.agents.moves import Done, Fail, Move
+from perdure.agents.running import calling, step_context
+from perdure.agents.signature import Arguments, Function, Signature, takes_call
+from perdure.errors import InvalidValue
+from perdure_actors import Restart
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Result = TypeVar("Result", default=Any)
+
+STEP = "run"
+"""The name of a workflow's one step. It is stored, so it is not the function's, which may change."""
+
+
+@dataclass(frozen=True)
+class Bound(Generic[Result]):
+    """A workflow and its arguments, for `start`, `spawn` or `schedule` in place of an agent and a state."""
+
+    agent: Agent[Mapping[str, Any], Result]
+    state: Mapping[str, Any]
+
+
+NO_STATE: Any = object()
+
+
+def unbound(agent: Any, state: object) -> tuple[Any, object]:
+    """The agent and the state, whether they were given apart or as a `Bound`."""
+    if isinstance(agent, Bound):
+        if state is not NO_STATE:
+            raise InvalidValue("A bound workflow has its arguments already. Give no state beside it.")
+        return agent.agent, agent.state
+    if inspect.iscoroutine(agent):
+        agent.close()
+        raise InvalidValue("This is a call. To start a workflow, give its .bind(...) instead.")
+    if state is NO_STATE:
+        how = f"{agent.function.__name__}.bind(...)" if isinstance(agent, Workflow) else "its state beside it"
+        raise InvalidValue(f"{agent!r} needs its input. Give {how}.")
+    return agent, state
+
+
+class _Continue(BaseException):
+    """Leaves the function for `continue_with`, past any `except Exception`."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self.arguments = arguments
+
+
+class _Options(TypedDict, total=False):
+    version: int
+    restart: Restart
+    max_active: int | None
+    versions: Mapping[str, object] | None
+
+
+class Workflow(Agent[Mapping[str, Any], R], Generic[P, R]):
+    """An agent whose state is a function's arguments, and whose result is what that returns.
+
+    Make one with `@workflow`. Like any step, the function is entered again from its top after a
+    crash or a wait, and gets back the recorded outcome of each tool that it awaits.
+    """
+
+    def __init__(
+        self,
+        function: Callable[P, Awaitable[R]],
+        name: str,
+        local_names: Mapping[str, Any],
+        **options: Unpack[_Options],
+    ) -> None:
+        super().__init__(name, cast(Any, msgspec.Struct), **options)
+        self._signature = signature = Signature(function, name, local_names)
+        self._function = Function(function, signature.names)
+        self._code.state = cast(Any, ArgumentsCodec(signature, name))
+        self._code.result = cast(Any, ResultCodec(signature))
+        with contextlib.suppress(NameError):  # A type that cannot be stored is best reported now.
+            _ = self._code.state.type
+        self.__doc__ = inspect.getdoc(function)
+        super().step(name=STEP)(self._run)
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name!r}, version {self.version}>"
+
+    @property
+    def function(self) -> Callable[P, Awaitable[R]]:
+        """The bare function. Calling it starts no run."""
+        return self._function.function
+
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Bound[R]:
+        """The workflow with these arguments, to start, spawn or schedule."""
+        return Bound(self, self._signature.bind(args, kwargs))
+
+    async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """In a workflow or a step, run it as a child and wait for its result. Anywhere else this raises."""
+        if ctx := step_context():
+            result: R = await ctx.join(await ctx.spawn(self.bind(*args, **kwargs)))
+            return result
+        name = self.function.__name__
+        if calling.get():
+            raise RuntimeError(
+                f"A tool cannot await the workflow {name}: a retry of the tool would run it again."
+                " Make the caller a @workflow too."
+            )
+        raise RuntimeError(
+            f"Awaiting {name}(...) outside a run would not be durable."
+            f" Start it with runtime.start({name}.bind(...)), or call {name}.function for the bare function."
+        )
+
+    def continue_with(self, /, *args: P.args, **kwargs: P.kwargs) -> NoReturn:
+        """Checkpoint, and start the function again with these arguments. So a loop can last for ever."""
+        ctx = step_context()
+        if ctx is None or ctx._port.run.agent != self.name or ctx.step != STEP:
+            raise RuntimeError(
+                f"continue_with() works only in a run of {self.name} itself."
+                " To hand over to another workflow, await it or spawn it."
+            )
+        raise _Continue(self._code.state.exact(self._signature.bind(args, kwargs), "state")[1])
+
+    async def _run(self, ctx: Any) -> Move:
+        try:
+            # A copy, so that what the function does to its arguments is not checkpointed as its input.
+            result = await self._function(cast(Any, None), copy.deepcopy(ctx.state))
+        except _Continue as again:
+            ctx.state = again.arguments
+        except BaseExceptionGroup as group:  # From a task group.
+            continuing, others = group.split(_Continue)
+            if others or continuing is None:
+                raise others or group from None
+            ctx.state = _first(continuing).arguments
+        else:
+            return result if isinstance(result, Fail | Done) else Done(result)
+        return STEP
+
+
+def _first(error: BaseException) -> Any:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, Awaitable[R]], /) -> Workflow[P, R]: ...
+
+
+@overload
+def workflow(function: Callable[P, Awaitable[R]], /) -> Workflow[P, R]: ...
+@overload
+def workflow(*, name: str | None = None, **options: Unpack[_Options]) -> _Decorator: ...
+def workflow(function: Any = None, /, *, name: str | None = None, **options: Unpack[_Options]) -> Any:
+    """Make an async function durable. It takes `name=`, and the options of `Agent`."""
+    local_names = sys._getframe(1).f_locals  # Where annotations that are strings are looked up.
+
+    def decorate(function: Callable[..., Awaitable[Any]]) -> Workflow[..., Any]:
+        _require_plain_function(function)
+        return Workflow(function, name or function.__name__, local_names, **options)
+
+    return decorate if function is None else decorate(function)
+
+
+def _require_plain_function(function: Any) -> None:
+    if not inspect.iscoroutinefunction(function) or not hasattr(function, "__name__"):
+        raise TypeError(
+            f'A workflow is an `async def`, not {function!r}. Options go by name: @workflow(name="x").'
+        )
+    name, parameters = function.__name__, list(signature_of(function).parameters.values())
+    if takes_context(function):
+        raise TypeError(f"Workflow {name} takes a Context. Leave it out, and call current_context() inside.")
+    if parameters and parameters[0].name == "self":
+        raise TypeError(f"Workflow {name} takes self. Make it from a bound method: workflow(shop.{name}).")
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError(
+                f"Workflow {name} takes {parameter}, but arguments are stored by name. Take a list or dict."
+            )
+    if takes_call(function):
+        raise TypeError(f"Workflow {name} takes a Call, which belongs to a tool. Use current_context().deps.")
