@@ -33,10 +33,10 @@ def misfit(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str | No
     return None
 
 
-def mismatch(op: Operation, why: str, *, by_model: bool = False) -> IncompatibleCode:
+def mismatch(op: Operation, why: str, *, may_give_up: bool = False) -> IncompatibleCode:
     advice = "Give a new parameter a default, or keep the old tool until its calls have finished."
     message = f"{_called(op)}, but its tool has changed: {why.rstrip('.')}. {advice}"
-    return IncompatibleCode("tool_mismatch", message + _way_out(op) * by_model)
+    return IncompatibleCode("tool_mismatch", message + _way_out(op) * may_give_up)
 
 
 def missing(op: Operation, *, by_model: bool = False) -> IncompatibleCode:
@@ -56,6 +56,6 @@ def _called(op: Operation) -> str:
 
 
 def _way_out(op: Operation) -> str:
-    """A model can be told that its call was not made, if that is known to be true."""
+    """A call can be given up if it is known not to have been made."""
     giving_up = " To go on without that call, use redrive(accept_divergence=True)."
     return giving_up if op.status == "pending" else ""

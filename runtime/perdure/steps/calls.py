@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from perdure.agents import fitting
 from perdure.agents.call import Call
 from perdure.agents.signature import Arguments, Function
 from perdure.agents.tool import Tool
@@ -13,13 +14,15 @@ from perdure.core.live import Ask
 from perdure.core.operations import Kind, Operation
 from perdure.errors import ApprovalDenied, ApprovalExpired, InvalidValue, ToolFailed
 from perdure.steps.port import Port, recorded
-from perdure.values import schema
+from perdure.values import blobs, schema
 
 
 async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     if not isinstance(tool, Tool):
         raise InvalidValue(f"ctx.call() takes a tool, not {tool!r}. Decorate the function with @tool.")
     code, key = tool._code, tool._key
+    if port.run.open and code.name not in port.first_of_name:
+        await _park_if_changed(port, code)
     given = code.signature.bind(args, kwargs)
     try:
         stored, identity, arguments = code.signature.store(given, port.blobs)
@@ -46,6 +49,20 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
     if code.approval and await _needs_approval(port, code, ask, arguments):
         ask.schema, ask.timeout = schema.describe(code.signature.schema, code.signature), code.approval_ttl
     return await result(port, code, await port.perform(ask, code))
+
+
+async def _park_if_changed(port: Port, code: ToolCode) -> None:
+    """Park the run if a deploy has changed the tool so that an unfinished call of it could not be made.
+
+    The entry is ended here and not by an exception, which the step might take for a bad argument.
+    """
+    run = port.run
+    for op in run.unfinished():
+        given_up = op.id in run.dropped or op.id in run.waived
+        if op.intent.name == code.name and op.status == "pending" and not (given_up or op.intent.step_only):
+            why = fitting.misfit(code, blobs.unpack(bytes(op.arguments), port.blobs))
+            if why and not port.closed:
+                await port.give_up(fitting.mismatch(op, why, may_give_up=True).reason)
 
 
 async def result(port: Port, code: ToolCode, op: Operation) -> Any:

@@ -16,7 +16,7 @@ from perdure.bounds import MAX_OPERATIONS
 from perdure.core.events import SignalReceived
 from perdure.core.live import Ask, Entry, Incompatible, Live, Moved, Raised
 from perdure.core.messages import TICK, Dropped, Fitted, Inherit
-from perdure.core.operations import Intent, Kind, Operation, Scope
+from perdure.core.operations import Intent, Kind, Operation, Reason, Scope
 from perdure.core.state import RunState
 from perdure.errors import InvalidValue
 from perdure.services import Services
@@ -264,6 +264,11 @@ class Port:
         self._send(FromStep(self, ending))
         self.close()
         self.draft = draft
+
+    async def give_up(self, reason: Reason) -> None:
+        """End the entry from within the step, because today's code cannot run it. This never returns."""
+        self.conclude(Incompatible(reason), None)
+        await self._require_open()
 
     def next(self) -> Awaitable["Port | None"]:
         """The port of the next visit, if it follows at once."""

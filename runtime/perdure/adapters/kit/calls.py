@@ -108,7 +108,7 @@ class RecordedTool:
             if op is None or (op.status == "pending" and inline.is_waived(ctx, op)):
                 raise BadArguments(str(error)) from None
             if not op.final:  # The call was right when it was made, so the model is not told otherwise.
-                raise fitting.mismatch(op, str(error), by_model=True) from None
+                raise fitting.mismatch(op, str(error), may_give_up=True) from None
             code.signature, code.approval = Described(code.function.function, code.name, {}), False
         token = _body.set(body)
         try:

@@ -48,7 +48,7 @@ def require_asked_again(ctx: Context, request: str, params: kit.ModelRequestPara
             else:  # A tool with durable=False made it, and nothing records which.
                 refused = goes_out and not op.final and op.id not in port.entry.claimed
             if refused:
-                raise fitting.mismatch(op, f"{refusal.model_response_str():.500}", by_model=True)
+                raise fitting.mismatch(op, f"{refusal.model_response_str():.500}", may_give_up=True)
 
 
 def remember(capability: kit.BaseDurabilityCapability[Any]) -> None:
@@ -95,10 +95,10 @@ def _obstacle(
     try:
         tools[name].function_schema.revalidate(notes.read(blobs.unpack(bytes(op.arguments), large)))
     except KeyError as absent:
-        return fitting.mismatch(op, f"the arguments lack {absent}", by_model=True)
+        return fitting.mismatch(op, f"the arguments lack {absent}", may_give_up=True)
     except ValidationError as error:
         # What is stored includes defaults, which the model did not give.
         flaws = [each for each in error.errors() if not (op.final and each["type"] == "extra_forbidden")]
         why = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in flaws)
-        return fitting.mismatch(op, why, by_model=True) if why else None
+        return fitting.mismatch(op, why, may_give_up=True) if why else None
     return None
