@@ -1,6 +1,6 @@
 import pytest
 
-from ai.provider import Provider
+from support.provider import Provider
 from support.world import World
 
 

@@ -16,9 +16,9 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
 from ai.kit import wrecks_of
-from ai.provider import Refuses, Says, model_at
 from perdure import Call, Context, NotApplied, Retry, RunFailed, tool
 from perdure.ai import Durability, ScriptedModel, current_call
+from support.provider import Refuses, Says, model_at
 from support.runs import agent_of, forever, result_of, running, runtime_of
 from support.world import KILLED, World, run_python
 

@@ -11,9 +11,9 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from ai.kit import agent_with, results, task
-from ai.provider import INPUT_TOKENS, OUTPUT_TOKENS, Refuses, Says, model_at
 from perdure import Budget, Retry, RunFailed, Runtime
 from perdure.ai import ScriptedModel, Task
+from support.provider import INPUT_TOKENS, OUTPUT_TOKENS, Refuses, Says, model_at
 from support.runs import running, seen
 
 AT_ONCE = Retry(3, backoff=0)

@@ -9,7 +9,10 @@ from pathlib import Path
 import typer
 
 LISTING = Path(__file__).with_name("api.txt")
-MODULES = ["perdure", "perdure.testing", "perdure.ai", "perdure.mcp", "perdure.web", "perdure.otel"]
+MODULES = [
+    *("perdure", "perdure.testing", "perdure.ai", "perdure.mcp", "perdure.web", "perdure.otel"),
+    "perdure.adapters.providers",
+]
 MADE_BY_USERS = {
     *("Agent", "Runtime", "SyncRuntime", "Done", "Fail", "Retry", "Limit", "Restart", "Backoff", "Retention"),
     *("Budget", "Goal", "Message", "ToolCall", "PlanItem", "Call", "NotApplied", "ManualClock"),

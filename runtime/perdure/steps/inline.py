@@ -5,12 +5,14 @@ This is the whole interface between the core and `perdure.ai` or an adapter. It 
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from perdure.agents.running import step_context
 from perdure.core.operations import Operation
 from perdure.steps import branches
 from perdure.steps.context import Context
+
+T = TypeVar("T")
 
 
 def context() -> Context[Any, Any] | None:
@@ -53,3 +55,9 @@ def recorded_call(ctx: Context[Any, Any], tool: str, key: str) -> Operation | No
 def is_waived(ctx: Context[Any, Any], op: Operation) -> bool:
     """Whether a person has let the step go on without this call."""
     return op.id in ctx._port.run.waived
+
+
+def standing_for(failure: BaseException, response: T) -> T:
+    """Mark an HTTP response, so that an error whose `response` it is counts as that recorded failure."""
+    vars(response)["_perdure_failure"] = failure
+    return response

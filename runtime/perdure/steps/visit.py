@@ -182,6 +182,12 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 def _causes(error: BaseException) -> list[BaseException]:
     chain = [error]
-    while (cause := chain[-1].__cause__) and cause not in chain:
+    while (cause := chain[-1].__cause__ or _behind_response(chain[-1])) and cause not in chain:
         chain.append(cause)
     return chain
+
+
+def _behind_response(error: BaseException) -> BaseException | None:
+    """An SDK raises its error from None, but keeps the response, which `inline.standing_for` has marked."""
+    cause = getattr(vars(error).get("response"), "_perdure_failure", None)
+    return cause if isinstance(cause, BaseException) else None

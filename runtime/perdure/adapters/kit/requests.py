@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from perdure.adapters.kit import failures
-from perdure.adapters.kit.calls import RecordedTool
+from perdure.adapters.kit.calls import RecordedTool, plain_digest
 from perdure.adapters.kit.metering import Reply, record_request
 from perdure.adapters.kit.options import ToolOptions
 from perdure.agents.policies import Retry
 from perdure.agents.running import current_call
+from perdure.errors import NotApplied
 from perdure.steps.context import Context
 
 Send = Callable[[Reply], Awaitable[Any]]
@@ -48,7 +49,7 @@ class ModelRequests:
             try:
                 data = await send(reply)
                 answered = True
-            except failures.ProviderUnavailable:
+            except (failures.ProviderUnavailable, NotApplied):
                 raise
             except Exception as error:
                 if transient := failures.as_transient(error):
@@ -61,4 +62,6 @@ class ModelRequests:
             reply.require_whole()
             return data
 
-        return await self._tool.call(ctx, {}, attempt, key=conversation, label=label)
+        # A fork or a replan tells one write from another by its arguments.
+        shown = {} if self._tool.effect == "read" else {"digest": plain_digest(conversation)}
+        return await self._tool.call(ctx, shown, attempt, key=conversation, label=label)

@@ -1,5 +1,6 @@
 """A server on the loopback interface that speaks the OpenAI and Anthropic protocols from a script."""
 
+import itertools
 import json
 import threading
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ class Says:
     ending: str = "whole"
     """Or "length"; "early", a body that ends cleanly after the content; or "torn", a dropped connection."""
     usage: bool = True
+    call_id: str | None = None
+    """The id of every call, as from a server that reuses them."""
 
 
 @dataclass
@@ -29,7 +32,11 @@ class Provider(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.script, self.requests = [], []
+        self.script, self.requests, self.numbers = [], [], itertools.count(1)
+
+    def answer(self, request):
+        """What to say to a request, or None to hang up."""
+        return self.script.pop(0)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -65,16 +72,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        answer, number = self.server.script.pop(0), len(self.server.requests)
+        answer, number = self.server.answer(request), next(self.server.numbers)
+        if answer is None:
+            self.close_connection = True
+            return None
         if isinstance(answer, Refuses):
             error = {"type": "error", "error": {"type": "api_error", "message": "not now"}}
             return self._send(answer.status, "application/json", json.dumps(error), answer.headers)
+        whole, speak = _PROTOCOLS[self.path.partition("?")[0].rpartition("/")[2]]
         if not request.get("stream"):
-            return self._send(
-                200, "application/json", json.dumps(_completion(answer, request["model"], number))
-            )
-        protocol = self.path.partition("?")[0].rpartition("/")[2]
-        speak = {"completions": _chat, "responses": _responses, "messages": _anthropic}[protocol]
+            body = json.dumps(whole(answer, request["model"], number))
+            return self._send(200, "application/json", body, missing=answer.ending == "torn")
         content, ending = speak(answer, request["model"], number)
         events = content + ending * (answer.ending in ("whole", "length"))
         body = "".join(f"event: {e.get('type', 'message')}\ndata: {json.dumps(e)}\n\n" for e in events)
@@ -97,7 +105,7 @@ def _words(text):
 def _chat_calls(says, number):
     functions = [{"name": name, "arguments": json.dumps(arguments)} for name, arguments in says.calls]
     return [
-        {"index": i, "id": f"call_{number}_{i}", "type": "function", "function": function}
+        {"index": i, "id": says.call_id or f"call_{number}_{i}", "type": "function", "function": function}
         for i, function in enumerate(functions)
     ]
 
@@ -118,30 +126,72 @@ def _chat(says, model, number):
     def chunk(delta, reason=None):
         return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
 
-    content = [chunk({"content": word}) for word in _words(says.text)]
+    content = [chunk({"role": "assistant"})]
+    content += [chunk({"content": word}) for word in _words(says.text)]
     content += [chunk({"tool_calls": [call]}) for call in _chat_calls(says, number)]
     reason = "length" if says.ending == "length" else "tool_calls" if says.calls else "stop"
     return content, [chunk({}, reason), *[head | {"choices": [], "usage": _CHAT_USAGE}] * says.usage]
 
 
-def _responses(says, model, number):
-    response = {"id": f"reply_{number}", "object": "response", "created_at": 1, "model": model, "output": []}
-    content = [{"type": "response.created", "response": response | {"status": "in_progress"}}]
-    place = {"item_id": f"msg_{number}", "output_index": 0, "content_index": 0, "logprobs": []}
-    content += [{"type": "response.output_text.delta", "delta": w, **place} for w in _words(says.text)]
+def _response(says, model, number):
+    text = {"type": "output_text", "text": says.text, "annotations": []}
+    output = [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": [text]}] * bool(
+        says.text
+    )
     for i, call in enumerate(_chat_calls(says, number)):
-        item = {"type": "function_call", "id": f"fc_{number}_{i}", "call_id": call["id"], **call["function"]}
-        content.append({"type": "response.output_item.added", "output_index": i + 1, "item": item})
-    response = response | {"status": "completed"}
+        output.append(
+            {"type": "function_call", "id": f"fc_{number}_{i}", "call_id": call["id"], **call["function"]}
+        )
+    response = {"id": f"reply_{number}", "object": "response", "created_at": 1, "model": model}
+    response |= {"status": "completed", "output": [item | {"status": "completed"} for item in output]}
+    response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     if says.ending == "length":
         response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     if says.usage:
         response["usage"] = {
             "input_tokens": INPUT_TOKENS,
+            "input_tokens_details": {"cached_tokens": 0},
             "output_tokens": OUTPUT_TOKENS,
+            "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": 1100,
         }
-    return content, [{"type": f"response.{response['status']}", "response": response}]
+    return response
+
+
+def _responses(says, model, number):
+    response = _response(says, model, number)
+    begun = response | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    content = [{"type": "response.created", "response": begun}]
+    for index, item in enumerate(response["output"]):
+        place = {"item_id": item["id"], "output_index": index}
+        empty = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        content.append({"type": "response.output_item.added", "output_index": index, "item": item | empty})
+        if item["type"] == "message":
+            place |= {"content_index": 0, "logprobs": []}
+            content.append(
+                {"type": "response.content_part.added", "part": item["content"][0] | {"text": ""}, **place}
+            )
+            content += [
+                {"type": "response.output_text.delta", "delta": w, **place} for w in _words(says.text)
+            ]
+        else:
+            content.append(
+                {"type": "response.function_call_arguments.delta", "delta": item["arguments"], **place}
+            )
+        content.append({"type": "response.output_item.done", "output_index": index, "item": item})
+    content.append({"type": f"response.{response['status']}", "response": response})
+    events = [event | {"sequence_number": n} for n, event in enumerate(content)]
+    return events[:-1], events[-1:]
+
+
+def _message(says, model, number):
+    content = [{"type": "text", "text": says.text}] * bool(says.text)
+    for call, (name, arguments) in zip(_chat_calls(says, number), says.calls, strict=True):
+        content.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
+    reason = "max_tokens" if says.ending == "length" else "tool_use" if says.calls else "end_turn"
+    message = {"id": f"reply_{number}", "type": "message", "role": "assistant", "model": model}
+    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+    return message | {"content": content, "stop_reason": reason, "usage": usage}
 
 
 def _anthropic(says, model, number):
@@ -164,3 +214,10 @@ def _anthropic(says, model, number):
         "usage": {"output_tokens": OUTPUT_TOKENS},
     }
     return content, [stop, {"type": "message_stop"}]
+
+
+_PROTOCOLS = {
+    "completions": (_completion, _chat),
+    "responses": (_response, _responses),
+    "messages": (_message, _anthropic),
+}
