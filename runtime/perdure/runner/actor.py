@@ -185,11 +185,11 @@ class RunActor(Actor[Message]):
                 if commit is None or await record.commit(commit):
                     break
             except Exists as taken:
+                await record.load()  # First, or the step would find in the journal what was refused.
                 self._stepper.refuse_spawn(taken.run_id)
-                await record.load()
             except Forgotten as gone:
-                self._stepper.refuse(gone.operation, gone)
                 await record.load()
+                self._stepper.refuse(gone.operation, gone)
             again = True
         if commit:
             self._host.committed(self, commit, time.perf_counter() - began)
