@@ -31,7 +31,7 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
             return await result(port, code, await port.perform(Ask(made.intent), code))
         raise
     digest = port.digest_for("effect", code.name, identity, key)
-    _require_distinct(port, code, digest if key is None else key)
+    _require_distinct(port, code, digest, key)
     if key is None:
         id_ = port.identify("effect", code.name, digest)
     else:
@@ -111,7 +111,7 @@ async def _needs_approval(port: Port, code: ToolCode, ask: Ask, arguments: Argum
         return bool(await needed if inspect.isawaitable(needed) else needed)
 
 
-def _require_distinct(port: Port, code: ToolCode, identity: str) -> None:
+def _require_distinct(port: Port, code: ToolCode, digest: str, key: str | None) -> None:
     """Calls are matched by name, so refuse two tools of one name whose calls could be confused."""
     first = port.first_of_name.setdefault(code.name, code)
     if first is not code and _body(first) != _body(code):
@@ -119,12 +119,18 @@ def _require_distinct(port: Port, code: ToolCode, identity: str) -> None:
     if code.effect == "read":
         return
     task = asyncio.current_task()
-    twin, its_task = port.first_of_call.setdefault((code.name, identity), (code, task))
-    if twin is not code and its_task is not task and _closure(twin) != _closure(code):
+    twin, its_task = port.first_of_call.setdefault((code.name, key or digest), (code, task))
+    if twin is code or (key is None and its_task is task) or _closure(twin) == _closure(code):
+        return
+    if key is not None:
         raise InvalidValue(
-            f"Two tools named {code.name!r} are called at once with equal arguments, and after a crash"
-            " one could be taken for the other. Give each its own name=."
+            f"Two tools named {code.name!r} are called with the key {key!r}, so the second would get the"
+            " first one's outcome and never run. Give each its own name=, or its own key."
         )
+    raise InvalidValue(
+        f"Two tools named {code.name!r} are called at once with equal arguments, and after a crash"
+        " one could be taken for the other. Give each its own name=."
+    )
 
 
 def _body(code: ToolCode) -> object:
