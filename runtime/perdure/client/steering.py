@@ -16,8 +16,10 @@ from perdure.engine.engine import Engine
 from perdure.errors import Conflict, InvalidValue, NotFound
 from perdure.stored import checkpoints, reading
 from perdure.stored.ledger import Ledger
+from perdure.upkeep import scrub
 from perdure.values import blobs, notes
 from perdure.values.codec import portable
+from perdure.values.digest import digest
 from perdure.values.text import checked_name, remark
 from perdure_storage.records import Receipt
 from perdure_storage.store import Store
@@ -51,7 +53,7 @@ async def send(
     )
     receipt = await inbox.post(engine, run_id, signal, large)
     if receipt.repeated and (earlier := await _earlier(engine.store, run_id, receipt.seq, signal)):
-        if await _differs(engine.store, earlier, signal, large):
+        if await _differs(engine.store, run_id, earlier, signal, large):
             await inbox.post(engine, run_id, m.Duplicate(name, message_id or "", by=signal.by))
         if wants_reply and not earlier.wants_reply:
             raise Conflict(
@@ -79,10 +81,15 @@ async def _earlier(
 
 
 async def _differs(
-    store: Store, earlier: m.Signal | e.SignalReceived, later: m.Signal, large: dict[str, bytes]
+    store: Store, run_id: str, earlier: m.Signal | e.SignalReceived, later: m.Signal, large: dict[str, bytes]
 ) -> bool:
+    if earlier.name != later.name:
+        return True
     before, now = [await reading.unpack(store, bytes(each.payload), dict(large)) for each in (earlier, later)]
-    return earlier.name != later.name or notes.read(before) != notes.read(now)
+    if digest(notes.read(before)) == digest(notes.read(now)):
+        return False
+    first_events = await store.events(run_id, 0, 1)  # A pruned payload can no longer be compared.
+    return bool(first_events) and not scrub.is_scrubbed(first_events[0].body)
 
 
 async def request(engine: Engine, run_id: str, name: str, payload: object, message_id: str | None) -> Any:
