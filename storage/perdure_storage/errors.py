@@ -1,5 +1,10 @@
 """What a store raises."""
 
+WRONG_LOOP = (
+    "A Runtime works only on the loop that opened it, and does not survive a fork."
+    " From other threads, use a SyncRuntime; in other processes, open one after the fork."
+)
+
 
 class PerdureError(Exception):
     """The base of Perdure's errors."""

@@ -38,6 +38,7 @@ async def within(timeout: Duration | None, what: str) -> AsyncIterator[None]:
 
 async def changed(engine: Engine, watch: Watch) -> None:
     if not engine.gone:
+        engine.require_own_loop()
         await watch.wait()
     if engine.gone:
         raise StorageError(
@@ -62,6 +63,7 @@ async def until(engine: Engine, run_id: str, done: Callable[[RunRow], bool]) -> 
 
 
 async def outcome(engine: Engine, run_id: str) -> Outcome:
+    engine.require_own_loop()
     actor = engine.owned.actors.get(run_id)
     if actor and not actor.over.done() and (completed := await asyncio.shield(actor.over)):
         return completed  # It need not be read back.

@@ -28,7 +28,7 @@ from perdure.services import Services
 from perdure.stored.creation import same_start
 from perdure.working.draft import Draft
 from perdure_actors import Supervisor
-from perdure_storage.errors import Exists, StorageError
+from perdure_storage.errors import WRONG_LOOP, Exists, StorageError
 from perdure_storage.records import NewRun
 
 T = TypeVar("T")
@@ -128,6 +128,11 @@ class Engine:
             raise RuntimeError("A runtime does not survive a fork. Open one in each process, after the fork.")
         return self
 
+    def require_own_loop(self) -> None:
+        """Nothing would wake a caller that waited on another."""
+        if asyncio.get_running_loop() is not self.here().loop:
+            raise RuntimeError(WRONG_LOOP)
+
     def shielded(self, write: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """Finish a write, and whatever must follow it, even if the caller is cancelled."""
         if self.closed:
@@ -135,9 +140,7 @@ class Engine:
             raise StorageError("The runtime is closed.")
         if asyncio.get_running_loop() is not self.loop:
             write.close()
-            raise RuntimeError(
-                "A Runtime works only on the loop that opened it. From other threads, use a SyncRuntime."
-            )
+            raise RuntimeError(WRONG_LOOP)
         task = self.loop.create_task(write, context=contextvars.Context())
         self._writes.add(task)
         task.add_done_callback(self._written)

@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeGuard
 
-from perdure_storage.errors import StorageError
+from perdure_storage.errors import WRONG_LOOP, StorageError
 from perdure_storage.records import Commit
 from perdure_storage.sql import commits
 from perdure_storage.sql.session import Session, Work
@@ -25,6 +25,8 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
 
     def submit(self, job: Job) -> asyncio.Future[Any]:
+        if asyncio.get_running_loop() is not self._loop:
+            raise RuntimeError(WRONG_LOOP)
         answer = self._loop.create_future()
         self._queue.append((job, answer))
         if self._writer is None:

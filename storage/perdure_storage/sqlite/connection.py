@@ -4,6 +4,7 @@ Cancelling an await does not withdraw a statement from aiosqlite's queue, so a t
 spread over several awaits could be left open. One hop either happens whole or not at all.
 """
 
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 import aiosqlite
 
 from perdure_storage import descriptors
-from perdure_storage.errors import StorageError
+from perdure_storage.errors import WRONG_LOOP, StorageError
 from perdure_storage.sql.commits import CHARGE
 from perdure_storage.sql.session import Rows, Work
 from perdure_storage.sqlite import forks, locks
@@ -154,6 +155,7 @@ class Connection:
         self._files = files
         self._name = files.path if files else ":memory:"
         self._closed = False
+        self._process = os.getpid()
         # A thread is a daemon if the thread that creates it is one.
         maker = threading.Thread(target=self._make, daemon=True)
         maker.start()
@@ -176,6 +178,8 @@ class Connection:
         """Run `function` on the connection's thread."""
         if self._closed:
             raise StorageError(f"{self._name} has been closed.")
+        if os.getpid() != self._process:  # The thread did not come along, so nothing would answer.
+            raise RuntimeError(WRONG_LOOP)
         hop = _Hop(function)
         try:
             await self._db.execute_fetchall(_CALL, (hop,))
