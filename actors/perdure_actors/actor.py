@@ -40,11 +40,11 @@ class Actor(ABC, Generic[M]):
         """Begin to finish: `handle` should soon return False."""
 
     def crashed(self, error: Exception) -> None:
-        """Hear of a crash, before the restart policy is asked."""
+        """Called after a crash, before the restart policy is consulted."""
         self.crashes += 1
 
     async def give_up(self, error: Exception) -> None:
-        """Hear that no restart will follow."""
+        """Called when the restart policy allows no more restarts."""
 
     def stopped(self) -> None:
         """Let go of everything. Called once, however the actor ended."""

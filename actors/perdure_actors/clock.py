@@ -55,7 +55,7 @@ _MONOTONIC = MonotonicClock()
 
 
 def for_durations(clock: Clock) -> Clock:
-    """The clock to measure durations by. One that the user has supplied stays the authority."""
+    """The clock to measure durations by: the monotonic one, unless the user has supplied their own."""
     return _MONOTONIC if type(clock) is SystemClock else clock
 
 

@@ -41,7 +41,7 @@ def require_driver() -> None:
 
 
 def _is_postgres(name: str) -> bool:
-    """Or else a path. Raises for what is neither, before it can become a file."""
+    """Whether the name means PostgreSQL rather than a path. Raises if it is neither, so no file is made."""
     is_file = "://" not in name and os.path.isfile(os.path.expanduser(name))
     if is_address(name):
         if is_file:  # It may hold runs, which must not be started again on the server.

@@ -18,7 +18,7 @@ def are_the_cause(error: OSError) -> bool:
 
 
 def are_spent() -> bool:
-    """For an error that does not give its cause."""
+    """Whether no descriptor is left. Use it to explain an error that does not give its cause."""
     try:
         os.close(os.open(os.devnull, os.O_RDONLY))
     except OSError as error:

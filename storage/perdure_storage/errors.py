@@ -15,7 +15,7 @@ class StorageError(PerdureError):
 
 
 class Stale(PerdureError):
-    """A commit was decided on old news, and changed nothing. Load the run and decide again."""
+    """A commit was refused because the run has changed since it was loaded. Load it and decide again."""
 
 
 class Exists(PerdureError):
@@ -28,7 +28,7 @@ class Exists(PerdureError):
 
 
 class Forgotten(PerdureError):
-    """A commit would forget a memory that another has forgotten first, and so it changed nothing."""
+    """A commit was refused because the memory that it deletes has been deleted already."""
 
     def __init__(self, operation: str) -> None:
         super().__init__("the memory is gone already")

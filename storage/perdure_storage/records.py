@@ -192,7 +192,7 @@ class Extras(Struct, gc=False):
     sent: list[tuple[str, bytes]] = []
     """For other runs, by id. One for a run that does not exist is dropped."""
     lent: list[tuple[str, str]] = []
-    """The large values that those commands refer to, as run id and SHA-256. The reader keeps them too."""
+    """The large values that `sent` refers to, as run id and SHA-256. Each is linked to that run too."""
     bounces: dict[str, bytes] = {}
     """What this run is sent in return if the addressee of a command, by id, does not exist."""
     broadcasts: list[bytes] = []
@@ -203,7 +203,7 @@ class Extras(Struct, gc=False):
 
 
 class Guard(NamedTuple):
-    """Refuses a commit if the run has been posted an `urgent` command, or `any`, past these positions."""
+    """Refuses a commit if the inbox has an urgent command past `urgent`, or any command past `any`."""
 
     urgent: int = 2**62
     any: int = 2**62
@@ -326,7 +326,7 @@ class Aged(NamedTuple):
 
 
 class Use(NamedTuple):
-    """A run that needs another `until` its own end. None is while it lives."""
+    """A run that needs another one, and when it ended. `until` is None while it has not."""
 
     run_id: str
     until: float | None

@@ -140,7 +140,7 @@ class Store(Protocol):
     # Upkeep
 
     async def aged(self, until: float, after: int, limit: int) -> list[Aged]:
-        """The runs that had ended by `until`, in the order of their keys, from the one after `after`."""
+        """The runs that had ended by `until` and whose key is above `after`, in the order of their keys."""
 
     async def last_use(self, run_id: str) -> Use | None:
         """Of its ancestors, its descendants and the forks that can reach it, the one that ends last."""

@@ -38,7 +38,7 @@ async def lost(cents: int, to: Payee) -> None:
     raise ConnectionResetError
 
 
-STANDINGS = {
+STAGES = {
     "undecided": (same, {"approval": True}),
     "approved": (same, {"approval": True}),
     "to be retried": (refused, {"retry": Retry(3, backoff=600)}),
@@ -70,17 +70,17 @@ async def approve(run, **options):
     await run.approve((await run.pending())[0].id, **options)
 
 
-@pytest.mark.parametrize("standing", STANDINGS)
+@pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize(
     ("new", "code", "named"),
     [(required, "tool_mismatch", "'reason'"), (None, "tool_missing", "no tool has that name")],
 )
-async def test_every_unfinished_call_is_held_against_its_tool(path, standing, new, code, named):
-    old, options = STANDINGS[standing]
-    [reason] = await problems_after(path, old, new, approve if standing == "approved" else None, **options)
+async def test_every_unfinished_call_is_held_against_its_tool(path, stage, new, code, named):
+    old, options = STAGES[stage]
+    [reason] = await problems_after(path, old, new, approve if stage == "approved" else None, **options)
     assert reason.code == code
     assert named in reason.message
-    assert reason.message.startswith("A person has approved") == (standing == "approved")
+    assert reason.message.startswith("A person has approved") == (stage == "approved")
 
 
 @pytest.mark.parametrize(

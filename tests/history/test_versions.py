@@ -100,7 +100,7 @@ async def test_a_run_goes_to_the_newest_version_that_can_migrate_it(deploy):
 
 
 @pytest.mark.parametrize(
-    ("misfit", "code", "words"),
+    ("change", "code", "words"),
     [
         ((2, Second, "second", {}), "version_mismatch", "migrate(from_version=1)"),
         ((3, Third, "third", {"from_2": TO_THIRD}), "version_mismatch", "migrate(from_version=1)"),
@@ -112,9 +112,9 @@ async def test_a_run_goes_to_the_newest_version_that_can_migrate_it(deploy):
         ((1, Tally, "firsts", {}), "step_missing", "Did you mean 'firsts'"),
     ],
 )
-async def test_code_that_does_not_fit_parks_the_run_as_check_foresaw(deploy, world, misfit, code, words):
+async def test_code_that_does_not_fit_parks_the_run_as_check_foresaw(deploy, world, change, code, words):
     await left_waiting(deploy)
-    agent = release(*misfit[:3], **misfit[3])
+    agent = release(*change[:3], **change[3])
     report = await deploy(agent).check()
     [problem] = report.problems
     assert (report.ok, problem.run_id, problem.reason.code) == (False, "run", code)

@@ -128,7 +128,7 @@ async def write(path):
         await (await runtime.start(job, Job("killed"), run_id="killed")).result()
 
 
-async def leave_a_letter(path):
+async def leave_a_command(path):
     """The dead owner's run is still its own, so this stays unread."""
     async with Runtime(path, clock=ManualClock(WRITTEN_AT)) as client:
         await (await client.get("killed")).send("unread")
@@ -139,7 +139,7 @@ if __name__ == "__main__":
         asyncio.run(write(sys.argv[1]))
     assert not SAMPLE.exists(), "The sample of a released format is never written again."
     assert subprocess.run([sys.executable, __file__, SAMPLE]).returncode == 9
-    asyncio.run(leave_a_letter(SAMPLE))
+    asyncio.run(leave_a_command(SAMPLE))
     with contextlib.closing(sqlite3.connect(SAMPLE)) as db:
         db.execute("VACUUM")
     shutil.rmtree(f"{SAMPLE}-owners")

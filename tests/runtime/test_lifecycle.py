@@ -249,7 +249,7 @@ def test_importing_loads_no_extra_and_not_the_command_line():
     assert heavy.union({"perdure.cli", "perdure.testing", "jsonschema"}).isdisjoint(loaded)
 
 
-async def test_a_result_is_kept_when_a_letter_from_elsewhere_races_the_runs_release(database):
+async def test_a_result_is_kept_when_a_command_from_elsewhere_races_the_runs_release(database):
     latches = [Latch() for _ in range(40)]
 
     @tool

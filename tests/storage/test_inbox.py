@@ -10,10 +10,10 @@ from support.stores import AGENT, change, new_run, row, send, status_row
 
 
 async def bodies(store, run_id):
-    return [letter.body for letter in (await store.load(run_id)).unread]
+    return [command.body for command in (await store.load(run_id)).unread]
 
 
-async def test_letters_wait_in_order_until_a_commit_reads_them(store, other):
+async def test_commands_wait_in_order_until_a_commit_reads_them(store, other):
     key = await store.create(new_run("a"))
     await store.create(new_run("b"))
     assert await send(other, "a", b"one") == Receipt(seq=1, position=1)
@@ -74,7 +74,7 @@ async def test_a_message_id_is_stored_once_even_after_it_was_read(store, other):
     assert (await send(other, "b", message_id="m")).position == 1
 
 
-async def test_a_check_sees_every_letter_before_its_own(store, other):
+async def test_a_check_sees_every_command_before_its_own(store, other):
     ids = [f"run-{n}" for n in range(10)]
     for run_id in ids:
         await store.create(new_run(run_id))
@@ -88,7 +88,7 @@ async def test_a_check_sees_every_letter_before_its_own(store, other):
 
 @pytest.mark.parametrize("which", ["urgent", "any"])
 @pytest.mark.parametrize("extras", [{}, {"status_row": status_row("completed")}])
-async def test_an_unread_letter_refuses_a_guarded_commit(store, other, which, extras):
+async def test_an_unread_command_refuses_a_guarded_commit(store, other, which, extras):
     key = await store.create(new_run("a"))
     await send(other, "a")
     await store.commit(change(key, 1))
@@ -101,7 +101,7 @@ async def test_an_unread_letter_refuses_a_guarded_commit(store, other, which, ex
     await store.commit(change(key, 2, read=1, guard=Guard(**{which: 1})))
 
 
-async def test_a_letter_that_is_not_urgent_passes_a_guard_against_urgent_ones(store, other):
+async def test_a_command_that_is_not_urgent_passes_a_guard_against_urgent_ones(store, other):
     key = await store.create(new_run("a"))
     await send(other, "a", urgent=False)
 
@@ -111,7 +111,7 @@ async def test_a_letter_that_is_not_urgent_passes_a_guard_against_urgent_ones(st
     assert (await row(store, "a")).seq == 2
 
 
-async def test_a_release_that_races_a_post_never_leaves_the_letter_unowned(store, other):
+async def test_a_release_that_races_a_post_never_leaves_the_command_unowned(store, other):
     async def race(run_id, head_start):
         key = await store.create(new_run(run_id))
         posting = asyncio.create_task(send(other, run_id))
@@ -129,7 +129,7 @@ async def test_a_release_that_races_a_post_never_leaves_the_letter_unowned(store
         await race(f"run-{n}", n * 2)
 
 
-async def test_a_letter_from_a_commit_makes_an_unowned_run_due(store):
+async def test_a_command_from_a_commit_makes_an_unowned_run_due(store):
     key = await store.create(new_run("sender"))
     await store.create(new_run("owned"))
     waking = {"never": None, "later": 50.0, "sooner": 0.5}
@@ -157,18 +157,18 @@ async def test_a_broadcast_reaches_the_children_that_have_not_ended(store):
     assert got == [[b"budget", b"cancel"], [b"budget"], [], [b"budget", b"cancel"]]
 
 
-async def test_owners_that_write_to_each_other_lose_no_letter(store, other):
+async def test_owners_that_write_to_each_other_lose_no_command(store, other):
     owners = {"a": store, "b": other, "c": store, "d": other}
     keys = {run_id: await owner.create(new_run(run_id)) for run_id, owner in owners.items()}
 
     async def write(run_id):
         for seq in range(1, 11):
-            letters = [(to, run_id.encode()) for to in owners if to != run_id]
-            await owners[run_id].commit(change(keys[run_id], seq, sent=letters))
+            commands = [(to, run_id.encode()) for to in owners if to != run_id]
+            await owners[run_id].commit(change(keys[run_id], seq, sent=commands))
 
     await asyncio.gather(*map(write, owners))
     for run_id in owners:
-        assert [letter.position for letter in (await store.load(run_id)).unread] == list(range(1, 31))
+        assert [command.position for command in (await store.load(run_id)).unread] == list(range(1, 31))
 
 
 async def test_changed_returns_after_another_store_writes(store, other):

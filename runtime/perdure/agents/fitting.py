@@ -10,7 +10,7 @@ from perdure.values import blobs
 from perdure.values.dropped import dropped_fields
 
 
-def misfit(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str | None:
+def objection(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str | None:
     """Why the tool would not be given exactly these arguments.
 
     A `finished` call need only be recognised, and is if it has lost a parameter that had its default.

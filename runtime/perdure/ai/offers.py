@@ -99,11 +99,11 @@ class Offers:
         """The calls that can go on as recorded. Any other raises `IncompatibleCode`, unless given up."""
         fit = {}
         for id_, op in recorded.operations(run, calls).items():
-            unfit = recorded.obstacle(op, self._by_name.get(recorded.offered_name(op.intent.name)), large)
-            if unfit is None:
+            obstacle = recorded.obstacle(op, self._by_name.get(recorded.offered_name(op.intent.name)), large)
+            if obstacle is None:
                 fit[id_] = op
             elif op.id not in run.waived:
-                raise unfit
+                raise obstacle
         return fit
 
     def answer_stopped(self, effects: list[Effect], calls: Sequence[ToolCall]) -> list[Message]:

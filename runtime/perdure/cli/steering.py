@@ -316,12 +316,12 @@ async def rollback(
         unfinished = {Status.RUNNING: "Rolling back.", Status.NEEDS_ATTENTION: "The rollback has stopped."}
         await _report(db, runtime, run, unfinished.get(status, "Rolled back."))
         if status not in unfinished:
-            for write in await _standing_writes(run, to):
+            for write in await _writes_in_effect(run, to):
                 output.remark(f"Not undone: {wording.called(write.tool, write.arguments)}", "yellow")
     return Code.UNFINISHED if status == Status.NEEDS_ATTENTION else Code.OK
 
 
-async def _standing_writes(run: Run, after: int | None) -> list[Effect]:
+async def _writes_in_effect(run: Run, after: int | None) -> list[Effect]:
     """Those made after a checkpoint that a rollback has passed over, as it does one with no compensation."""
     earlier = {id_ for each in await run.checkpoints() if each.id <= (after or 0) for id_ in each.effect_ids}
     confirmed = (await run.explain()).confirmed_effects

@@ -30,7 +30,7 @@ _decision = msgspec.json.Decoder(Decision).decode
 
 
 async def pending(engine: Engine, run_id: str | None, limit: int | None = None) -> list[HumanRequest]:
-    """A request that is damaged, or has expired and is not yet closed by a worker, must hide no other."""
+    """The open requests. Damaged and expired ones are skipped, and do not count towards `limit`."""
     if limit is not None:
         require_count(limit, "limit")
     now, wanted = engine.clock.now(), limit
@@ -82,7 +82,7 @@ async def decide(
     try:
         await inbox.post(engine, row.run_id, Decide(request_id, decision), large)
     except RequestClosed:
-        # Its visit may have ended since the first look, and then only the index knows how it was closed.
+        # If the visit has ended meanwhile, only the index of requests still has the earlier decision.
         if not (closed := (await _find(engine, run_id, request_id)).decision):
             raise
         judge(request_id, _decision(closed), decision)

@@ -47,7 +47,7 @@ async def start(
 
 
 async def _require_worker(engine: Engine, agent: str) -> None:
-    """A worker that is asked for an agent which nobody has is most likely looking at a typing mistake."""
+    """Raise unless some live worker has the agent. If none has, the name is most likely mistyped."""
     known = {name for worker in await engine.store.workers() for name in worker.agents}
     if agent not in known:
         raise NotFound(

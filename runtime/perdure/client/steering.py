@@ -27,7 +27,7 @@ from perdure_storage.store import Store
 NO_RESULT: Any = object()
 WORKER_CHECK_SECONDS = 0.5
 UNCLAIMED_SECONDS = 30.0
-"""A rollback that no worker takes for this long has none that can: they are too old for it, or full."""
+"""When to stop waiting for a rollback that no worker takes, because they are all full or too old."""
 
 
 async def send(
@@ -66,7 +66,7 @@ async def send(
 async def _earlier(
     store: Store, run_id: str, after: int, signal: m.Signal
 ) -> m.Signal | e.SignalReceived | None:
-    """The signal that first had this message id. The inbox comes first, since it may be read meanwhile."""
+    """The first signal with this message id. The inbox is searched first, since signals move from it."""
     stored = await store.load(run_id)
     for posted in stored.unread if stored else ():
         unread = m.decode_command(posted.body)
@@ -155,7 +155,7 @@ async def roll_back(engine: Engine, run_id: str, to: int | None, by: str | None)
     idle_checks = 0
     while any(agent in worker.agents for worker in await engine.store.workers()):
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(WORKER_CHECK_SECONDS):  # The worker may die, and that is no event.
+            async with asyncio.timeout(WORKER_CHECK_SECONDS):  # A worker's death writes no event, so poll.
                 await watching.until(
                     engine, run_id, lambda row: row.status != Status.RUNNING and not row.owner
                 )
@@ -166,7 +166,7 @@ async def roll_back(engine: Engine, run_id: str, to: int | None, by: str | None)
 
 
 async def _require_reachable(store: Store, run_id: str, to: int) -> None:
-    """A checkpoint that an earlier rollback has left aside counts on writes that have been undone."""
+    """Refuse a checkpoint that an earlier rollback went past: its state relies on undone writes."""
     if to not in (await Ledger.read(store, run_id)).lineage():
         raise Conflict(
             f"Run {run_id!r} has already been rolled back past checkpoint {to}. Choose one that leads to its"

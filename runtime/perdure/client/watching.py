@@ -25,7 +25,7 @@ _STREAM_KINDS = ("effect.streamed", "effect.superseded", e.Emitted.kind)
 
 @contextlib.asynccontextmanager
 async def within(timeout: Duration | None, what: str) -> AsyncIterator[None]:
-    """The caller's own patience, in real time. Running out of it never touches the run."""
+    """Time the caller's wait out, in real time. The run itself is not affected."""
     limit = asyncio.timeout(None if timeout is None else seconds(timeout, "timeout"))
     try:
         async with limit:
@@ -92,7 +92,7 @@ def is_idle(engine: Engine, row: RunRow) -> bool:
     if status in (Status.CREATED, Status.RUNNING) or row.owner is not None:
         return False
     due = row.wake_at is not None and row.wake_at <= engine.clock.now()
-    # A parked or ended run that is due only waits for some worker to have a look, which may be never.
+    # A parked or ended run that is due counts as idle if we lack its code, since no worker may ever come.
     return not due or (status not in _WAITING and not engine.registry.code_for(row.agent, row.version))
 
 
@@ -120,7 +120,8 @@ async def events(
     if not isinstance(after, int) or not 0 <= after < 2**62:
         raise InvalidValue(f"after= takes the seq of an event, or 0, not {after!r}.")
     with engine.feed.watch(run_id, holding=holding) as watch:
-        row = first = await row_of(engine, run_id)  # First, so that no event before the run's end is missed.
+        # Read the row before the events, so that none before the run's end is missed.
+        row = first = await row_of(engine, run_id)
         while True:
             async for page in reading.pages(engine.store, run_id, after, kinds):
                 for event in [row for row in page if row.body.find(holding) >= 0]:
@@ -133,7 +134,8 @@ async def events(
                 after = page[-1].seq
             after = max(after, row.seq)
             if not follow or (Status(row.status).ended and (holding or row.owner is None)):
-                await _still_there(engine, first)  # Or the stream would seem whole, and be cut short.
+                # Raise if the run was deleted, since events may then be missing.
+                await _still_there(engine, first)
                 return
             await changed(engine, watch)
             row = await _still_there(engine, first)

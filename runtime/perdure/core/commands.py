@@ -130,8 +130,8 @@ def _hear_of_end(run: RunState, news: m.Ended) -> Outputs:
         for op in run.unfinished():
             if op.intent.kind == "join" and op.intent.name == news.run_id:
                 yield e.Succeeded(op.id, op.intent.name, Raw(e.encode(news.outcome)))
-    elif brood := run.broods.get(news.spawn):
-        next_child = brood.child(brood.released) if brood.released < brood.count else None
+    elif group := run.broods.get(news.spawn):
+        next_child = group.child(group.released) if group.released < group.count else None
         yield e.ChildEnded(news.spawn, news.run_id, news.outcome.status)
         if next_child and not run.ended:
             yield m.Send(next_child, m.Dequeue())
@@ -186,6 +186,6 @@ def _roll_back(run: RunState, command: m.RollBack) -> Outputs:
         raise Conflict(f"Run {run.id!r} is running. Pause or cancel it before a rollback.")
     yield e.RollbackStarted(command.to, command.by)
     yield from waits.withdraw_pending(run)
-    for brood in run.broods.values():
-        if brood.attached and brood.spawned > command.to:
-            yield from waits.cancel_children(brood, Reason("rolled_back", "Its parent was rolled back."))
+    for group in run.broods.values():
+        if group.attached and group.spawned > command.to:
+            yield from waits.cancel_children(group, Reason("rolled_back", "Its parent was rolled back."))

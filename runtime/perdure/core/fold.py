@@ -250,7 +250,7 @@ def _end_visit(run: RunState, event: e.VisitEnd) -> None:
                     run.wants_reply.pop(seq, None)
             elif op.signals:
                 _release(run, op)
-            if (brood := run.broods.get(op.id)) and brood.ended == brood.count:
+            if (group := run.broods.get(op.id)) and group.ended == group.count:
                 del run.broods[op.id]
         run.journal, run.open, run.awaited, run.waived = {}, {}, [], []
         run.last_write = run.churn = 0
@@ -285,12 +285,12 @@ def _signal_replied(run: RunState, event: e.SignalReplied, at: float) -> None:
 
 @_rule
 def _child_ended(run: RunState, event: e.ChildEnded, at: float) -> None:
-    brood = run.broods[event.spawn]
-    brood.ended += 1
-    brood.released = min(brood.released + 1, brood.count)
+    group = run.broods[event.spawn]
+    group.ended += 1
+    group.released = min(group.released + 1, group.count)
     if event.status != "completed":
-        brood.failed = brood.failed or event.run_id
-    if brood.ended == brood.count and event.spawn not in run.journal:
+        group.failed = group.failed or event.run_id
+    if group.ended == group.count and event.spawn not in run.journal:
         del run.broods[event.spawn]
 
 

@@ -36,7 +36,7 @@ class Ask(Struct, gc=False):
     or_latest: bool = False
     """If none of `reply_to` waits for a reply, whether to answer the latest signal that does."""
     rejection: str | None = None
-    brood: ChildGroup | None = None
+    group: ChildGroup | None = None
     children: list[NewRun] = []
     memory: MemoryChange | None = None
     """What to change in memory, in the commit that records the result."""

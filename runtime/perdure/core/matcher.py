@@ -134,8 +134,8 @@ def _open(run: RunState, ask: Ask, now: float) -> Outputs:
             yield ask.memory
     elif intent.kind == "reply":
         yield from _reply(run, ask)
-    elif ask.brood:
-        yield e.Spawned(id_, name, intent, Raw(e.encode(ask.brood.name)), brood=ask.brood)
+    elif ask.group:
+        yield e.Spawned(id_, name, intent, Raw(e.encode(ask.group.name)), brood=ask.group)
         yield Create(ask.children)
     elif ask.schema:
         yield e.Opened(id_, name, intent)

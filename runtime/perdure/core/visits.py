@@ -97,7 +97,7 @@ def end(run: RunState, event: e.RunEnd) -> Outputs:
         yield Send(parent[0], Ended(run.id, brief, spawn=parent[1]))
     for watcher in watchers:
         yield Send(watcher, Ended(run.id, run.outcome))
-    if any(brood.attached and brood.ended < brood.count for brood in run.broods.values()):
+    if any(group.attached and group.ended < group.count for group in run.broods.values()):
         yield CancelFamily([run.id])
 
 
@@ -120,9 +120,9 @@ def _end_visit(run: RunState, moved: Moved) -> Outputs:
         yield from waits.withdraw_pending(run)
     if type(checkpoint) is e.StepAbandoned:
         for id_ in run.journal:
-            if (brood := run.broods.get(id_)) and brood.attached and run.journal[id_].intent.scope == "step":
+            if (group := run.broods.get(id_)) and group.attached and run.journal[id_].intent.scope == "step":
                 yield from waits.cancel_children(
-                    brood, Reason("abandoned", "The visit that spawned it was abandoned.")
+                    group, Reason("abandoned", "The visit that spawned it was abandoned.")
                 )
         # The next visit must repeat these writes exactly, unless `on_interrupt` has redirected the run.
         checkpoint.carried = _carried(run, strict=checkpoint.cause == "replan" or moved.pause)
@@ -142,7 +142,7 @@ def _end_visit(run: RunState, moved: Moved) -> Outputs:
 
 def _carried(run: RunState, *, strict: bool) -> list[Inherited]:
     """The confirmed writes that the step's next visit must not make again."""
-    partial = {id_ for id_, brood in run.broods.items() if brood.cut_short}
+    partial = {id_ for id_, group in run.broods.items() if group.cut_short}
     return [
         Inherited.of(op, step=run.step, strict=strict, partial=op.id in partial)
         for op in run.journal.values()

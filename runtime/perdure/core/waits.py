@@ -81,17 +81,17 @@ def withdraw_pending(run: RunState) -> Outputs:
             yield from withdraw(op)
 
 
-def cancel_children(brood: ChildGroup, reason: Reason) -> Outputs:
-    if brood.ended < brood.count:
-        yield CancelFamily([brood.child(index) for index in range(brood.count)], reason)
+def cancel_children(group: ChildGroup, reason: Reason) -> Outputs:
+    if group.ended < group.count:
+        yield CancelFamily([group.child(index) for index in range(group.count)], reason)
 
 
 def _gather(run: RunState, op: Operation) -> Outputs:
-    brood = run.broods.get(op.intent.accepts[0])
-    if brood and brood.failed and op.intent.name == EAGER:
-        yield e.Succeeded(op.id, op.intent.name, result=Raw(e.encode(brood.failed)))
+    group = run.broods.get(op.intent.accepts[0])
+    if group and group.failed and op.intent.name == EAGER:
+        yield e.Succeeded(op.id, op.intent.name, result=Raw(e.encode(group.failed)))
         yield from cancel_children(
-            brood, Reason("sibling_failed", f"Its sibling {brood.failed!r} did not complete.")
+            group, Reason("sibling_failed", f"Its sibling {group.failed!r} did not complete.")
         )
-    elif not brood or brood.ended == brood.count:
+    elif not group or group.ended == group.count:
         yield e.Succeeded(op.id, op.intent.name)

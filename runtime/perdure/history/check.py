@@ -66,8 +66,8 @@ async def check(store: Store, registry: Registry) -> CheckReport:
                 checked += 1
                 try:
                     migrating += await _examine(store, registry, row)
-                except IncompatibleCode as unfit:
-                    problems.append(Problem(row.id, row.agent, row.version, unfit.reason))
+                except IncompatibleCode as error:
+                    problems.append(Problem(row.id, row.agent, row.version, error.reason))
                 except reading.Damaged as error:
                     problems.append(Problem(row.id, row.agent, row.version, Reason("damaged", str(error))))
                 except NotFound:
@@ -90,7 +90,7 @@ async def _examine(store: Store, registry: Registry, row: RunRow) -> bool:
             given_up = op.id in run.dropped or op.id in run.waived
             if op.possibly_applied or not (op.final or given_up):
                 _require_tool(fit.code, op, large, owed=op.id in owed)
-    if run.version == fit.code.version:  # A migration's result is refused if it has a field to spare.
+    if run.version == fit.code.version:  # A migration refuses unknown fields by itself.
         _require_fields(fit.code, state)
     return fit.migrated is not None
 
@@ -106,9 +106,9 @@ def _require_tool(code: AgentCode, op: Operation, large: Mapping[str, bytes], *,
     if op.final and not (owed and op.intent.key is None):
         return
     arguments = blobs.unpack(bytes(op.intent.arguments if op.final else op.arguments), large)
-    misfits = [fitting.misfit(tool, arguments, finished=op.final) for tool in found]
-    if misfits[0] and all(misfits):
-        raise fitting.mismatch(op, misfits[0])
+    objections = [fitting.objection(tool, arguments, finished=op.final) for tool in found]
+    if objections[0] and all(objections):
+        raise fitting.mismatch(op, objections[0])
 
 
 def _require_fields(code: AgentCode, state: bytes) -> None:

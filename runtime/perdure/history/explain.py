@@ -112,7 +112,7 @@ async def explain(store: Store, run_id: str, now: float) -> Explanation:
             if effect.effect != "read" and effect.status in ("succeeded", "compensated") and not effect.undoes
         ],
         uncertain_effects=[effect for effect in effects if effect.id in uncertain],
-        approvals=[standing for effect in effects if (standing := _standing(effect, now))],
+        approvals=[found for effect in effects if (found := _approval_of(effect, now))],
         versions=await _versions(store, ledger),
         next_action=await next_action(store, row, ledger, workers, now, pruned=first_state is None),
     )
@@ -133,7 +133,7 @@ async def _versions(store: Store, ledger: Ledger) -> dict[str, Any]:
     }
 
 
-def _standing(effect: Effect, now: float) -> ApprovalStanding | None:
+def _approval_of(effect: Effect, now: float) -> ApprovalStanding | None:
     if not (approval := effect.approval):
         return None
     used = effect.attempts > 0

@@ -69,9 +69,9 @@ def _start(
             if code.version == mark.version
             else registry.fit(agent, mark.version, mark.next, stored).step
         )
-    except IncompatibleCode as unfit:
+    except IncompatibleCode as error:
         raise Conflict(
-            f"Cannot fork with a state of version {code.version}. {unfit.reason.message}"
+            f"Cannot fork with a state of version {code.version}. {error.reason.message}"
         ) from None
     if isinstance(state, Mapping):
         edited = notes.carried(stored, creation.plain_state(state))

@@ -67,7 +67,7 @@ async def replay(engine: Engine, run_id: str) -> Replay:
                 if message := await visit.ended(event, bytes(built), rows[index + 1 : index + 2]):
                     return Replay(visits, Difference(event_row.seq, event.step, message))
                 visits += 1
-        # A pause that is over before the entry has closed runs no hook.
+        # A pause that ended before the entry closed did not run `on_resume`, so the replay must not.
         unbroken = isinstance(event, e.RunResumed) and ledger.run.journal and not ledger.run.resuming
         ledger.apply(event_row)
         ledger.run.resuming &= not unbroken
@@ -90,19 +90,20 @@ class _Visit:
             return None
         try:
             port, ending = await self._play(set(owed), to_the_end=False)
-            if port.scope == "on_resume":  # Its reads are live, so the record need not have got past it.
+            # The hook's reads are live and may be unrecorded, so try again without it.
+            if port.scope == "on_resume":
                 run.resuming = False
                 port, ending = await self._play(owed, to_the_end=False)
-        except IncompatibleCode as unfit:
-            return unfit.reason.message
+        except IncompatibleCode as error:
+            return error.reason.message
         return self._departure(port, ending) if port.entry.owed else None
 
     async def ended(self, checkpoint: e.VisitEnd, after: bytes, following: list[EventRow]) -> str | None:
         try:
             expected, next_step = self._draft(after, checkpoint.next or self._run.step)
             port, ending = await self._play(matcher.owed(self._run), to_the_end=True)
-        except IncompatibleCode as unfit:
-            return unfit.reason.message
+        except IncompatibleCode as error:
+            return error.reason.message
         if departure := self._departure(port, ending):
             return departure
         moved, sealed = ending or (None, None)
@@ -127,7 +128,7 @@ class _Visit:
         return port, await port.play(enter, draft, to_the_end=to_the_end)
 
     def _departure(self, port: Rehearsal, ending: Ending | None) -> str | None:
-        """How the entry has left the recorded path, short of what it would commit."""
+        """How the entry's operations differ from the recorded ones. Its checkpoint is compared elsewhere."""
         owed = [described(op.intent) for op in self._run.journal.values() if op.id in port.entry.owed]
         match ending:
             case (Raised(error=error), _):

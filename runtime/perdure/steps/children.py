@@ -47,8 +47,8 @@ async def spawn(
     tags: creation.Tags | None,
     detached: bool,
 ) -> Child[Any]:
-    brood = ChildGroup("" if run_id is None else checked_name(run_id, "A run's id"), attached=not detached)
-    op = await _spawn(port, [creation.seed(port.services.registry, agent, state)], brood, budget, tags)
+    group = ChildGroup("" if run_id is None else checked_name(run_id, "A run's id"), attached=not detached)
+    op = await _spawn(port, [creation.seed(port.services.registry, agent, state)], group, budget, tags)
     return Child(msgspec.json.decode(op.result))
 
 
@@ -75,10 +75,10 @@ async def map_(
         require_count(concurrency, "concurrency")
     if not (seeds := [creation.seed(port.services.registry, agent, state) for state in states]):
         return []
-    brood = ChildGroup("", len(seeds), min(concurrency or len(seeds), len(seeds)), numbered=True)
-    spawned = await _spawn(port, seeds, brood, None, None)
-    brood.name = msgspec.json.decode(spawned.result)
-    ids = [brood.child(index) for index in range(brood.count)]
+    group = ChildGroup("", len(seeds), min(concurrency or len(seeds), len(seeds)), numbered=True)
+    spawned = await _spawn(port, seeds, group, None, None)
+    group.name = msgspec.json.decode(spawned.result)
+    ids = [group.child(index) for index in range(group.count)]
     name = "all" if return_exceptions else EAGER
     gathered = await port.perform(Ask(port.intent("gather", name, spawned.id, accepts=(spawned.id,))))
     if gathered.result:
@@ -102,36 +102,36 @@ async def map_(
 async def _spawn(
     port: Port,
     seeds: list[creation.Seed],
-    brood: ChildGroup,
+    group: ChildGroup,
     budget: Budget | None,
     tags: creation.Tags | None,
 ) -> Operation:
     agent, now = seeds[0].agent, port.services.clock.now()
-    identity = await _as_recorded(port, agent, brood, _identity(brood, seeds))
-    arguments = port.pack(e.encode({"children": len(seeds)}) if brood.numbered else seeds[0].data)
-    ask = Ask(port.intent("spawn", agent, identity, arguments=arguments, effect="write"), brood=brood)
-    brood.name = brood.name or f"{agent[:64]}-{ask.intent.id[:16]}"
+    identity = await _as_recorded(port, agent, group, _identity(group, seeds))
+    arguments = port.pack(e.encode({"children": len(seeds)}) if group.numbered else seeds[0].data)
+    ask = Ask(port.intent("spawn", agent, identity, arguments=arguments, effect="write"), group=group)
+    group.name = group.name or f"{agent[:64]}-{ask.intent.id[:16]}"
     for index, seed in enumerate(seeds) if ask.intent.id not in port.run.journal else ():
         created = creation.first_event(
             seed,
             budget=allowance(budget, now),
             parent=(port.run.id, ask.intent.id),
-            queued=index >= brood.released,
+            queued=index >= group.released,
         )
-        child, _ = creation.first_commit(brood.child(index), created, document(seed.data), now)
-        child.parent, child.attached, child.tags = port.run.id, brood.attached, creation.checked_tags(tags)
+        child, _ = creation.first_commit(group.child(index), created, document(seed.data), now)
+        child.parent, child.attached, child.tags = port.run.id, group.attached, creation.checked_tags(tags)
         child.fingerprint = creation.fingerprint(seed, None)
         ask.children.append(child)
     return await port.perform(ask)
 
 
-def _identity(brood: ChildGroup, seeds: list[creation.Seed]) -> Identity:
-    released = digest([brood.name, brood.numbered, [seed.digest for seed in seeds]])
+def _identity(group: ChildGroup, seeds: list[creation.Seed]) -> Identity:
+    released = digest([group.name, group.numbered, [seed.digest for seed in seeds]])
     details = [seed.details for seed in seeds]
     return Identity.of(released, digest(details) if any(details) else None)
 
 
-async def _as_recorded(port: Port, agent: str, brood: ChildGroup, asked: Identity) -> str:
+async def _as_recorded(port: Port, agent: str, group: ChildGroup, asked: Identity) -> str:
     """The digest to identify this spawn by: an earlier spawn's, if that is the same one before a migration.
 
     A new version of the child's state changes the digest of its input. The spawn is the same if the
@@ -146,11 +146,11 @@ async def _as_recorded(port: Port, agent: str, brood: ChildGroup, asked: Identit
     if any(known == identity for known, _, _ in earlier):
         return identity
     for known, name, unclaimed in earlier:
-        shape = f"{known} {brood.name} {brood.numbered} {brood.count}"
+        shape = f"{known} {group.name} {group.numbered} {group.count}"
         if unclaimed and shape not in port.spawned_as:
-            then = msgspec.structs.replace(brood, name=msgspec.json.decode(name))
+            then = msgspec.structs.replace(group, name=msgspec.json.decode(name))
             seeds = await port.use_store(functools.partial(_migrated_inputs, port.services.registry, then))
-            now = _identity(brood, seeds) if seeds else None
+            now = _identity(group, seeds) if seeds else None
             # A migration may set fields that the step leaves unset, so reshaped inputs are compared loosely.
             port.spawned_as[shape] = now.released if now and now.digest != known else None
         if port.spawned_as.get(shape) == asked.released:
@@ -158,13 +158,13 @@ async def _as_recorded(port: Port, agent: str, brood: ChildGroup, asked: Identit
     return identity
 
 
-async def _migrated_inputs(registry: Registry, brood: ChildGroup, store: Store) -> list[creation.Seed] | None:
+async def _migrated_inputs(registry: Registry, group: ChildGroup, store: Store) -> list[creation.Seed] | None:
     """The children's inputs, migrated to their agent's newest version. None if that fails."""
     seeds = []
-    if brood.numbered and await store.rows([brood.child(brood.count)]):
+    if group.numbered and await store.rows([group.child(group.count)]):
         return None  # The earlier spawn had more children, so it is not this one.
-    for index in range(brood.count):
-        if not (rows := await store.events(brood.child(index), 0, 1)):
+    for index in range(group.count):
+        if not (rows := await store.events(group.child(index), 0, 1)):
             return None
         created = e.decode(rows[0].kind, rows[0].body)
         assert isinstance(created, e.RunCreated)

@@ -55,8 +55,8 @@ async def roll_back(port: Port, enter: Enter) -> Moved:
 
 
 def _kept(ledger: Ledger, op: Operation) -> Inherited:
-    brood = ledger.broods.get(op.source or op.id)
-    return Inherited.of(op, partial=bool(brood and brood.cut_short))
+    group = ledger.child_groups.get(op.source or op.id)
+    return Inherited.of(op, partial=bool(group and group.cut_short))
 
 
 async def _compensate(port: Port, op: Operation, undo: ToolCode) -> None:

@@ -23,7 +23,7 @@ Tags = Mapping[str, str] | Iterable[str]
 
 
 class Seed(msgspec.Struct):
-    """An agent and an input that fits it. With no `code`, a worker that has the code will check that."""
+    """An agent and an input for it. With no `code` the input is unchecked, and a worker will check it."""
 
     agent: str
     code: AgentCode | None
@@ -85,7 +85,7 @@ def checked_tags(tags: Tags | None) -> dict[str, str]:
 def first_commit(
     run_id: str, created: e.RunCreated, document: bytes, now: float, *, starter: AgentCode | None = None
 ) -> tuple[NewRun, RunState]:
-    """The run, unowned and due; or with a `starter`, started at once and owned by its creator."""
+    """The new run, unowned and due at once. With a `starter` it is started, and owned by its creator."""
     run, large = RunState(run_id), dict[str, bytes]()
     created.uid, created.draft = os.urandom(16).hex(), blobs.pack(document, large)
     turn = Turn(run, now, large)

@@ -1,8 +1,8 @@
 """What a fork must know of its original, so that it repeats none of its writes.
 
-A fork of a fork answers to the whole line of originals, since the one in between may not
-have got far enough to learn of their writes. One that has been deleted may have written what
-nobody had learnt of, so it counts as one that may still write.
+A fork of a fork reads every original up the line, since the one in between may not have learnt of their
+writes yet. A deleted original may have made writes that nobody knows of, so it is treated as one that may
+still write.
 """
 
 from perdure.core.messages import Inherit
@@ -21,27 +21,29 @@ async def news(store: Store, fork: RunState) -> Inherit | None:
     if (seq := sum(row.seq for row in line)) == origin.seq:
         return None
     known = {write.source: write for write in fork.inherited if write.foreign}
-    standing: dict[str, Inherited] = {}
+    inherited: dict[str, Inherited] = {}
     spent: set[str] = set()
     unsettled = accepted = False
     for row in line:
         original = await Ledger.read(store, row.id, row.seq)
         known = {source: write for source, write in known.items() if source not in original.compensated}
         writes = {write.source: write for write in _after(original, origin.checkpoint)}
-        standing = {source: write for source, write in writes.items() if source not in spent} | standing
-        standing = {source: write for source, write in standing.items() if source not in original.compensated}
+        inherited = {source: write for source, write in writes.items() if source not in spent} | inherited
+        inherited = {
+            source: write for source, write in inherited.items() if source not in original.compensated
+        }
         unsettled |= not accepted and (not original.run.ended or bool(original.uncertain()))
         if not (earlier := original.run.origin) or not earlier.reuse:
             break
         spent |= set(earlier.reused) - writes.keys()
         origin, accepted = earlier, accepted or earlier.accepted
-    else:  # The line is cut short.
-        standing, unsettled = known | standing, unsettled or not accepted
-    return Inherit(list(standing.values()), seq, unsettled)
+    else:  # An original has been deleted, so keep what was already known of its writes.
+        inherited, unsettled = known | inherited, unsettled or not accepted
+    return Inherit(list(inherited.values()), seq, unsettled)
 
 
 async def _line(store: Store, run_id: str | None) -> list[RunRow]:
-    """A run, its original, and so on, as far as they are there. A later run with a freed id is not one."""
+    """A run, its original, and so on, while they exist. A newer run that reuses an id is no original."""
     line: list[RunRow] = []
     while run_id and (rows := await store.rows([run_id])) and not (line and rows[0].key >= line[-1].key):
         line += rows
@@ -50,7 +52,7 @@ async def _line(store: Store, run_id: str | None) -> list[RunRow]:
 
 
 def _after(original: Ledger, checkpoint: int) -> list[Inherited]:
-    # Those that the original had itself inherited and not used up have happened all the same.
+    # Include the writes that the original inherited and never reused, since they have happened too.
     return [
         *original.checkpoints[checkpoint].inherited,
         *map(Inherited.of, original.writes(after=checkpoint)),

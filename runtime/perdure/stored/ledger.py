@@ -25,7 +25,7 @@ class Mark(Struct):
     id: int
     parent: int | None
     since: int
-    """When the visit of its next step began: at it, or before it if it is a migration."""
+    """The seq at which the next step's visit began: its own, unless it is a migration within that visit."""
     at: float
     kind: str
     step: str | None
@@ -49,7 +49,7 @@ class Ledger:
         """With the step that asked for each."""
         self.checkpoints: dict[int, Mark] = {}
         self.compensated: set[str] = set()
-        self.broods: dict[str, ChildGroup] = {}
+        self.child_groups: dict[str, ChildGroup] = {}
         self.versions: dict[str, str] = {}
         self.failed = 0
         """The seq at which the run last failed."""
@@ -75,7 +75,7 @@ class Ledger:
         if isinstance(event, e.Opened | e.Recorded):
             self.operations[event.id] = journal[event.id], step
             if isinstance(event, e.Spawned):
-                self.broods[event.id] = run.broods[event.id]
+                self.child_groups[event.id] = run.broods[event.id]
         elif isinstance(event, e.Withdrawn):
             op, _ = self.operations[event.id]
             op.status, op.error = "failed", op.error or _WITHDRAWN
@@ -96,7 +96,7 @@ class Ledger:
         calls = [op for op in ops if op.intent.kind == "effect"] if isinstance(event, e.VisitEnd) else []
         visit = event if isinstance(event, e.StepCompleted | e.StepAbandoned) else None
         final = visit is not None and visit.next is None
-        repeated = [Inherited.of(op) for op in ops if self._stands(op)] if final else []
+        repeated = [Inherited.of(op) for op in ops if self._in_effect(op)] if final else []
         return Mark(
             id=row.seq,
             parent=event.to if isinstance(event, e.RollbackCompleted) else parent or None,
@@ -119,11 +119,11 @@ class Ledger:
         return self.checkpoints[checkpoint_id]
 
     def writes(self, after: int = 1) -> Iterator[Operation]:
-        """The confirmed writes, spawns included, that a checkpoint's state knows nothing of."""
+        """The confirmed writes and spawns that came after a checkpoint, and have not been undone."""
         since = self.checkpoints[after].since
-        return (op for op, _ in self.operations.values() if op.opened > since and self._stands(op))
+        return (op for op, _ in self.operations.values() if op.opened > since and self._in_effect(op))
 
-    def _stands(self, op: Operation) -> bool:
+    def _in_effect(self, op: Operation) -> bool:
         confirmed = op.status == "succeeded" and op.possibly_applied
         return confirmed and op.source not in self.compensated and not op.intent.undoes
 

@@ -1,4 +1,4 @@
-"""Holding through storage faults."""
+"""Retrying through storage faults."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -120,7 +120,7 @@ class _Test:
                 problems = [] if trial.undecidable else await self._judge(trial)
             except Exception as error:
                 said = str(error) if isinstance(error, AssertionError) and str(error) else repr(error)
-                problems, cause = [said, *trial.standings()], error
+                problems, cause = [said, *trial.statuses()], error
         if problems:
             raise AssertionError(self._complaint(point, problems)) from cause
         return trial
@@ -136,7 +136,7 @@ class _Test:
             if write.id in wire.imagined:
                 problems.append(f"{write.tool} never went out, but its reconcile says that it did.")
         if snapshot.status != self.expect:
-            problems += [f"The run should be {self.expect}.", *trial.standings()]
+            problems += [f"The run should be {self.expect}.", *trial.statuses()]
             if any(row.reason in ("diverged", "unstable_wait") for row in trial.rows):
                 problems.append(_DIVERGENCE_ADVICE)
             elif self.clean is None:

@@ -77,7 +77,7 @@ async def run_step(
         elif len(await run.checkpoints()) > 1:
             move = agent._code.steps[snapshot.step]
         else:
-            raise AssertionError(" ".join([f"Step {name!r} did not finish.", *trial.standings()]))
+            raise AssertionError(" ".join([f"Step {name!r} did not finish.", *trial.statuses()]))
         return StepOutcome(move, snapshot.state, await run.effects(), await run.messages())
 
 

@@ -92,7 +92,7 @@ class Trial:
             advice = "If it spawns other agents, list them in agents=. If it is only slow, raise timeout=."
             raise AssertionError(f"The run did not settle within {timeout:g} s. {advice}") from None
 
-    def standings(self) -> list[str]:
+    def statuses(self) -> list[str]:
         """What became of the run, and of any other that is parked or was never taken up."""
         odd = [row for row in self.rows[:-1] if row.status in (Status.NEEDS_ATTENTION, Status.CREATED)]
         shown = [("The run", row) for row in self.rows[-1:]] + [(f"Run {row.id!r}", row) for row in odd[:3]]

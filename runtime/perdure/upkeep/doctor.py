@@ -56,7 +56,7 @@ async def doctor(store: Store) -> Diagnosis:
         while rows := await store.runs(Filter(before=before, limit=PAGE_RUNS)):
             runs, before = runs + len(rows), rows[-1].key
             for row in rows:
-                # A run that is pruned between two reads looks damaged once, but not twice.
+                # Examine it again before reporting, since a run that is pruned meanwhile looks damaged once.
                 problems += await _examine(store, row.id) and await _examine(store, row.id)
     except StorageError as error:
         problems.append(Fault(None, "file", str(error)))
@@ -83,7 +83,7 @@ class _Examination:
         else:
             for code, message in (
                 ("head", self._head()),
-                ("row", self._standing()),
+                ("row", self._listing()),
                 ("inbox", self._inbox()),
             ):
                 if message:
@@ -132,14 +132,14 @@ class _Examination:
             return "Its head cannot be read."
         return None if same else "Its head disagrees with its events."
 
-    def _standing(self) -> str | None:
+    def _listing(self) -> str | None:
         row, now = self._row, status_row(self._run)
         if len(self._stored.unread) != row.posted - row.read:
             return (
                 f"It has {row.posted - row.read} unread messages, but its inbox {len(self._stored.unread)}."
             )
         pairs = {"step": (row.step, self._run.step), "version": (row.version, now.version)}
-        if not self._stored.unread:  # A backup's rows say that it is parked before its runs have read so.
+        if not self._stored.unread:  # In a backup, the row says parked while the command is still unread.
             pairs["status"] = row.status, str(now.status)
         for name, (listed, folded) in pairs.items():
             if listed != folded:
@@ -147,11 +147,11 @@ class _Examination:
         return None
 
     def _inbox(self) -> str | None:
-        for letter in self._stored.unread:
+        for command in self._stored.unread:
             try:
-                decode_command(letter.body)
+                decode_command(command.body)
             except ValueError:
-                return f"Its unread message {letter.position} cannot be decoded."
+                return f"Its unread message {command.position} cannot be decoded."
         return None
 
     async def _log(self, log: str, length: int) -> str | None:

@@ -32,7 +32,7 @@ async def _whole(store: Store, stored: Stored) -> dict[str, Any]:
     for row in rows:
         ledger.apply(row)
     run, ended = ledger.run, ledger.run.outcome
-    bodies = [*(row.body for row in rows), *(letter.body for letter in stored.unread)]
+    bodies = [*(row.body for row in rows), *(command.body for command in stored.unread)]
     large = await reading.fetch(store, {sha256 for body in bodies for sha256 in blobs.references(body)}, {})
     fields = await checkpoints.fields(store, run_id, run.base, run.checkpoint)
     logs = {
@@ -53,7 +53,7 @@ async def _whole(store: Store, stored: Stored) -> dict[str, Any]:
         "checkpoints": checkpoints.listed(ledger),
         "effects": await ledger.effects(store),
         "events": [event_of(run_id, row, large) for row in rows],
-        "inbox": [notes.read(blobs.unpack(letter.body, large)) for letter in stored.unread],
+        "inbox": [notes.read(blobs.unpack(command.body, large)) for command in stored.unread],
     }
     return msgspec.json.decode(msgspec.json.encode(whole), type=dict[str, Any])
 

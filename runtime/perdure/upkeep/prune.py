@@ -73,7 +73,7 @@ class _Pruning:
         self._counts = Counter[str]()
         self._batch: list[tuple[Discard, list[str]]] = []
         self._unsettled: set[str] = set()
-        """The runs that a person has yet to see to, and their descendants."""
+        """The runs with a write of unknown outcome, and their descendants. They are never pruned."""
 
     async def run(self) -> Pruned:
         store, after = self._store, 0
@@ -145,7 +145,7 @@ async def delete(store: Store, run_id: str, now: float, *, free_id: bool) -> Non
 
 
 async def _objection(store: Store, stored: Stored) -> str | None:
-    """A damaged run can neither end nor be resolved, so only another run's need of it counts."""
+    """Why the run cannot be deleted. A damaged run can never end, so it is kept only if another needs it."""
     row = stored.row
     try:
         doubtful, damaged = _doubtful(stored), row.reason == "damaged"

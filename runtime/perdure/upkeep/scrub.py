@@ -26,7 +26,7 @@ S = TypeVar("S", bound=Struct)
 
 MESSAGE = "The details have been pruned."
 MAX_VERSION_BYTES = 200
-"""A recorded version longer than this is no name for a prompt, but the prompt itself."""
+"""A longer recorded version is taken to be content, such as a whole prompt, and is scrubbed."""
 
 _EMPTY = Raw(b"{}")
 

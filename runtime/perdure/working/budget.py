@@ -73,7 +73,7 @@ def budget_of(stored: Allowance | None) -> Budget | None:
 
 
 def spending(port: StepIO) -> Spending:
-    """Recorded, like the time, so that what a step makes of it is the same on re-entry."""
+    """What has been spent and what is left. It is recorded, so a re-entered step sees the same figures."""
 
     def measure() -> bytes:
         run, live = port.run, port.live

@@ -46,7 +46,7 @@ class Draft:
         chain: int,
         lengths: dict[str, int],
     ) -> None:
-        """`chain` is the cost of loading the `stored` document, and `lengths` those of the committed logs."""
+        """`chain` is the cost of loading `stored` from its deltas. `lengths` are the committed logs'."""
         self.code = code
         self.state = state
         self.lengths = lengths

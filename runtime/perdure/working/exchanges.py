@@ -11,7 +11,7 @@ from perdure.working.conversation import Conversation, Message
 
 CUT = " [cut]"
 MAX_BETWEEN = 32
-"""How many other messages back a result's call is looked for."""
+"""How many other messages may lie between a tool call and its result."""
 
 
 async def newest_first(conversation: Conversation) -> AsyncIterator[tuple[int, list[Message]]]:
@@ -26,7 +26,7 @@ async def newest_first(conversation: Conversation) -> AsyncIterator[tuple[int, l
             position, message = item
             stretch.append(item)
             if any(call.id in dropped - uncalled for call in message.tool_calls):
-                return  # Its result was too far on, and has been left out.
+                return  # Its result came too much later and was left out, so the call cannot be shown.
             if message.tool_call_id:
                 uncalled.add(message.tool_call_id)
             uncalled.difference_update(call.id for call in message.tool_calls)

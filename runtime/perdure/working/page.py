@@ -62,7 +62,7 @@ class Page:
                 break
             lines.append(line)
             allowed -= cost
-        # A counter need not be additive, so the last word goes to the text as it will be sent.
+        # The token counts of lines need not add up, so count the whole text, and drop lines until it fits.
         part.lines = lines
         while sum(map(len, lines)) > sum(map(len, before)):
             if (more := self.count(self.text) - self.text_tokens) <= self.room:

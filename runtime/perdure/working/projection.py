@@ -50,7 +50,7 @@ _STATE = {
     "notes": 0.2,
     "artifacts": 0.2,
 }
-"""Each share is of the room that is left by then."""
+"""Each kind's share of the tokens that are left when its turn comes."""
 
 
 class WorkingState(Protocol):
@@ -120,7 +120,7 @@ async def project(
     if not isinstance(sample := count("text"), int):
         raise InvalidValue(f"count_tokens= must return a whole number, not {sample!r:.80}. Take its len().")
     length = len(ctx.messages)
-    summaries = _standing(await ctx.messages.summaries.read(-MAX_LISTED))
+    summaries = _current(await ctx.messages.summaries.read(-MAX_LISTED))
     background, situation = _background(ctx, tools, summaries), await _situation(ctx, name_step)
     page = Page(max_tokens, count, background | situation)
     older = exchanges.newest_first(ctx.messages)
@@ -245,7 +245,7 @@ def _whole_line(text: str) -> str:
     return "- " + "\n  ".join(text.splitlines())
 
 
-def _standing(summaries: list[Summary]) -> list[Summary]:
+def _current(summaries: list[Summary]) -> list[Summary]:
     """Those that no later one overlaps, the most recent stretch first."""
     kept: list[Summary] = []
     for summary in reversed(summaries):

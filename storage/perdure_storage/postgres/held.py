@@ -1,7 +1,7 @@
-"""Rows that a frozen process holds, and the jobs that must be turned away so that the others can commit.
+"""Rows that a frozen process has locked, and the jobs to refuse so that the others can commit.
 
-A store has one session for all its commits, so one job that waits for a row keeps every other waiting.
-That is borne once, for `lock_timeout`. From then on, until the row is free, jobs that need it fail at once.
+A store has one session for all its commits, so one job that waits for a row keeps every other waiting. We
+wait once, for `lock_timeout`. From then on, until the row is free, jobs that need it fail at once.
 """
 
 import asyncio

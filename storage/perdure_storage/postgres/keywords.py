@@ -39,13 +39,13 @@ _PATH = re.compile(r"\w+=(?:[^\s/=]+/[^=]*|[^=]*\.(?:db|sqlite3?))")
 
 
 def is_keyword_string(name: str) -> bool:
-    """Paths such as `user=ann/runs.db` and `host=web1.db` are not."""
+    """Whether this is a libpq keyword string. Paths such as `user=ann/runs.db` and `host=web1.db` are not."""
     first, equals, _ = name.partition("=")
     return bool(equals) and first.strip() in _KEYWORDS and not _PATH.fullmatch(name)
 
 
 def parse(string: str) -> dict[str, str]:
-    """Where the password ends may not be known, so an error quotes no part of the string."""
+    """The string's parameters. An error quotes no part of it, since any part may be the password."""
     found, position = {}, 0
     while position < len(string):
         pair = _PAIR.match(string, position)

@@ -39,12 +39,12 @@ def on_schema(db: Connection, purpose: int) -> str:
 
 
 async def hold(db: Session, owner: int) -> None:
-    """Be alive as `owner` until the session ends. It must be before that name is in any row."""
+    """Take the lock that shows `owner` alive until the session ends, before that name is in any row."""
     await db.run("SELECT pg_advisory_lock(?)", owner)
 
 
 async def dead(db: Session, owners: list[int]) -> list[int]:
-    """Those whose session has ended, for good: no name is used twice. A session cannot ask after itself."""
+    """The owners whose session has ended. Ask on another session: one cannot test its own lock."""
     sql = "SELECT owner FROM unnest(?::int8[]) AS owner WHERE pg_try_advisory_xact_lock_shared(owner)"
     return [row[0] for row in await db.rows(sql, owners)]
 

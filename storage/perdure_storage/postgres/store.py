@@ -1,7 +1,7 @@
 """One session that writes and whose lock says we are alive, and one that reads and listens.
 
-Because the lock and the commits share a session, an owner that has been found dead cannot
-commit. It comes back under a new name, as a stranger to the runs that it had.
+Because the lock and the commits share a session, an owner that has been found dead cannot commit. It
+reconnects under a new name, and owns none of its earlier runs.
 """
 
 import asyncio
@@ -85,7 +85,8 @@ class PostgresStore(SqlStore):
     async def reap(self) -> int:
         self._notice_loss()
         if self._agents and self._writer is None:
-            await self._write(lambda db: db.run("SELECT"))  # An idle worker, too, must come back to life.
+            # Reconnects a worker that has nothing else to write.
+            await self._write(lambda db: db.run("SELECT"))
         return await super().reap()
 
     async def workers(self) -> list[Worker]:
@@ -100,7 +101,7 @@ class PostgresStore(SqlStore):
             self._begin_anew()
 
     def _begin_anew(self) -> None:
-        """Take a new name and a new queue: what was asked of the old owner is never done as the new."""
+        """Take a new owner name and a new queue, so that no job queued under the old name is committed."""
         self._writer, self._owner = None, int.from_bytes(os.urandom(8)) >> 1
         self._batcher = Batcher(functools.partial(self._transact, self._owner))
 
@@ -152,7 +153,7 @@ class PostgresStore(SqlStore):
         for _ in range(locks.DEADLOCK_RETRIES):
             with contextlib.suppress(Deadlock):
                 results = await _run_batch(db, owner, jobs)
-                self._notifier.ring()
+                self._notifier.announce()
                 return results
             await asyncio.sleep(random.uniform(0, 0.05))
         raise StorageError(f"{self.address}: a transaction met one deadlock after another. Try again.")

@@ -65,7 +65,7 @@ class Wire(_Connection):
 
 
 async def connect(url: str, **options: Any) -> Wire:
-    """A connection that no child shares. One forked during the handshake has a socket that nobody knew of."""
+    """A connection that no forked child shares. If a fork happens during the handshake, connect again."""
     while True:
         forks = _forks
         connection = await asyncpg.connect(url, connection_class=Wire, **options)
@@ -80,7 +80,7 @@ def _count_fork() -> None:
 
 
 def _disown() -> None:
-    """In a forked child, let go of every socket. Its number stays taken, since objects still name it."""
+    """In a forked child, replace each socket with /dev/null, since objects still hold its number."""
     for descriptor in {each.fileno() for each in _open} - {-1}:
         os.close(descriptor)  # First, since there may be no other descriptor to spare.
         if (nothing := os.open(os.devnull, os.O_RDONLY)) != descriptor:

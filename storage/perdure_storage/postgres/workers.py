@@ -8,7 +8,7 @@ from perdure_storage.sql.session import Session, marks
 
 
 async def live(db: Session) -> list[Worker]:
-    """Not for a worker's own writing session, which cannot ask after itself."""
+    """The workers that hold their lock. Do not ask on a worker's writing session: it cannot test its own."""
     found = await db.rows("SELECT id, body FROM workers")
     dead = await locks.dead(db, [row[0] for row in found])
     return [msgspec.json.decode(body, type=Worker) for owner, body in found if owner not in dead]

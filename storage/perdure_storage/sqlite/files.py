@@ -21,7 +21,7 @@ class Files:
         self.unlocked = not self.writable and not (os.path.exists(self.log) and os.path.exists(self.index))
         """Nobody has it open, and we may not make the index, so SQLite must read it with no locks."""
         self.log_bytes = 0
-        """The log's size when `displaced` last looked, which it does after each commit."""
+        """The log's size at the last call of `displaced`, which follows each commit."""
         self._first_state = self._state()
         self._folder_identity = identity(self.folder)
         self._known: dict[str, Identity | None] = {path: identity(path)}
@@ -74,7 +74,7 @@ class Files:
             )
 
     def require_unchanged(self) -> None:
-        """After a read with no locks."""
+        """Raise if the file has changed. Call it after a read that was made with no locks."""
         if self._state() != self._first_state:
             raise StorageError(f"{self.path} is read-only to us, and another has opened it. Open it again.")
 

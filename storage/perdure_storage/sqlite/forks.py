@@ -20,7 +20,8 @@ class Inherited(Protocol):
         """In a child, let go of this in a way that changes nothing for the parent."""
 
 
-_gate = threading.RLock()
+_entering = threading.RLock()
+"""Held by a thread that forks, so that no other can enter `postponed`."""
 _inside: list[int] = []
 _open = weakref.WeakSet[Inherited]()
 
@@ -29,7 +30,7 @@ class _Postponed:
     """While any thread is in `with postponed`, a fork in another waits."""
 
     def __enter__(self) -> None:
-        with _gate:
+        with _entering:
             _inside.append(threading.get_ident())
 
     def __exit__(self, *_: object) -> None:
@@ -45,16 +46,16 @@ def keep_from_children(resource: Inherited) -> None:
 
 
 def _wait_for_other_threads() -> None:
-    _gate.acquire()
+    _entering.acquire()
     while set(_inside) - {threading.get_ident()}:
-        _gate.release()
+        _entering.release()
         time.sleep(0.0005)
-        _gate.acquire()
+        _entering.acquire()
 
 
 def _abandon_all() -> None:
-    global _gate
-    _gate = threading.RLock()
+    global _entering
+    _entering = threading.RLock()
     for resource in list(_open):
         with contextlib.suppress(Exception):
             resource.abandon()
@@ -63,5 +64,7 @@ def _abandon_all() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(
-        before=_wait_for_other_threads, after_in_parent=lambda: _gate.release(), after_in_child=_abandon_all
+        before=_wait_for_other_threads,
+        after_in_parent=lambda: _entering.release(),
+        after_in_child=_abandon_all,
     )

@@ -28,7 +28,7 @@ def admit(db: sqlite3.Connection) -> None:
 
 
 def format_of(db: sqlite3.Connection) -> int:
-    """The triggers count too, since a client of format 1 writes its number to the header when it prunes."""
+    """The file's format, from its header and triggers: a format 1 client resets the header when it prunes."""
     [(stated,)] = db.execute("PRAGMA main.user_version")
     return max([int(stated), *(int(name.split("_")[1]) for (name,) in db.execute(_FENCES))])
 

@@ -36,7 +36,7 @@ class Guard:
         self._database: Locks | None = None
         self._index: Locks | None = None
         self._canary = _CANARIES + int.from_bytes(os.urandom(6))
-        """A record lock that we hold on this byte is lost whenever SQLite's are."""
+        """We hold a record lock on this byte as a test: if it is gone, SQLite has lost its locks too."""
         self._displaced = self._rescued = False
 
     @contextlib.contextmanager
@@ -112,13 +112,13 @@ class Guard:
         try:
             if index.share_record_lock(_WRITING) and index.share(_WRITING):
                 began = index.held_by_another(self._canary)
-                # SQLite's lock was lost. No matter, if nobody has committed since or is writing now.
+                # SQLite's lock was lost. That is harmless if nobody has committed since or is writing now.
                 if not began and header:
                     index.drop_record_lock(_WRITING)
                     began = not index.held_by_another(_WRITING) and index.read(0, _HEADER.stop) == header
         finally:
             if not began:
-                # A rollback would mark another's commit as seen, yet keep the older pages cached.
+                # Commit the empty transaction. After a rollback SQLite would keep stale pages in its cache.
                 with contextlib.suppress(sqlite3.Error):
                     db.execute("COMMIT")
                 self.end(db)
@@ -232,7 +232,7 @@ class Guard:
 
 
 def _progress(index: Locks) -> tuple[bytes, bytes]:
-    """Changes before a checkpoint copies a page, and before the log is started again."""
+    """A value that changes before a checkpoint copies a page, and before the log is started again."""
     start = index.read(0, _CHECKPOINTED_TO.stop)
     return start[_SALT], start[_CHECKPOINTED_TO]
 

@@ -8,7 +8,7 @@ from perdure_storage.sqlite.files import Files
 
 
 class Poll:
-    """Asks on the event loop. That takes microseconds, far less than a hop to a thread."""
+    """Queries on the event loop's thread, since that takes microseconds, far less than a hop to another."""
 
     def __init__(self, files: Files) -> None:
         try:

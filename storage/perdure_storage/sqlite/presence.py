@@ -124,7 +124,7 @@ class Presence:
             with contextlib.suppress(FileNotFoundError), self._file(owner).open("rb") as file:
                 _require_unlocked(file.fileno())
         except OSError:
-            return True  # Locked; or we cannot tell, and then no second copy may start.
+            return True  # It is locked, or we cannot tell. Take the owner for alive, so that no run gets two.
         self._remove(owner)
         return False
 
