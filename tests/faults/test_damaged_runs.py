@@ -21,7 +21,8 @@ DAMAGE = {
     "a head": f"INSERT OR REPLACE INTO heads SELECT key, seq, x'7b' FROM runs WHERE key = {BAD}",
     "a missing large value": "DELETE FROM blobs WHERE CAST(body AS TEXT) LIKE '%bad%'",
     "a large value": "UPDATE blobs SET body = x'7b' WHERE CAST(body AS TEXT) LIKE '%bad%'",
-    "its inbox": f"INSERT INTO inbox VALUES ({BAD}, 1, 0, x'7b'); UPDATE runs SET posted = 1 WHERE id = 'bad'",
+    "a command": f"INSERT INTO inbox VALUES ({BAD}, 1, 0, x'7b');"
+    " UPDATE runs SET posted = 1 WHERE id = 'bad'",
 }
 
 
@@ -72,7 +73,7 @@ async def test_it_is_parked_with_the_reason_and_the_others_finish(path, clock, d
         assert "bad" in str(await runtime.doctor())
 
 
-@pytest.mark.parametrize("damage", ["events that are not JSON", "a missing large value", "its inbox"])
+@pytest.mark.parametrize("damage", ["events that are not JSON", "a missing large value", "a command"])
 async def test_it_says_what_is_wrong_where_it_cannot_answer_and_can_be_deleted(path, clock, damage):
     await prepare(path, clock, DAMAGE[damage])
     clock.advance(60)

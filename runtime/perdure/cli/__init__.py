@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import typer
 
+from perdure import PerdureError
 from perdure.cli import keeping, output, reading, running, steering  # noqa: F401 (they register commands)
 from perdure.cli.app import app
 from perdure.cli.exits import Code, code_for
 from perdure.cli.wording import complaint
-from perdure.errors import PerdureError
 
 __all__ = ["main"]
 

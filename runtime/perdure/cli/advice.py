@@ -5,7 +5,7 @@ import shlex
 
 from perdure import Explanation, Run, Runtime, Status
 from perdure.cli import output, wording
-from perdure_storage.connect import shown
+from perdure.frontend import shown
 
 MOST_CHILDREN = 3
 

@@ -12,7 +12,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from perdure import InvalidValue, Run, Runtime
 from perdure.cli import output
-from perdure_storage.connect import shown
+from perdure.frontend import shown
 
 P = ParamSpec("P")
 Command = Callable[P, Coroutine[Any, Any, int | None]]

@@ -6,7 +6,7 @@ from typing import Any
 
 from perdure import RunSummary, Runtime
 from perdure.cli import inputs
-from perdure.values.text import choices
+from perdure.frontend import choices
 
 SAMPLED_RUNS = 1000
 """Hints are taken from this many of the newest runs."""

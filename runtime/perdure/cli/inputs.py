@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from perdure import InvalidValue
-from perdure.values.encoding import Number
+from perdure.frontend import encoding
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -60,7 +60,9 @@ def parsed(document: str, what: str) -> Any:
     if not document.strip():
         raise InvalidValue(f"{what} is empty, and should hold JSON.")
     try:
-        return json.loads(document, object_pairs_hook=unique, parse_constant=refuse, parse_float=Number.read)
+        return json.loads(
+            document, object_pairs_hook=unique, parse_constant=refuse, parse_float=encoding.Number.read
+        )
     except InvalidValue:
         raise
     except json.JSONDecodeError as error:

@@ -9,9 +9,7 @@ from perdure.cli import hosting, inputs, loading, output, wording
 from perdure.cli.app import Agents, Database, Json, client, command, required
 from perdure.cli.exits import Code
 from perdure.cli.output import Column, count
-from perdure.history.check import verdict
-from perdure_storage import transfer
-from perdure_storage.postgres.address import is_address
+from perdure.frontend import check_verdict, is_address, transfer
 
 
 def _age(help: str) -> object:
@@ -33,7 +31,7 @@ async def check(targets: Agents, db: Database = "", json: Json = False) -> int:
             ),
         )
         output.remark(
-            f"Checked {count(report.checked, 'unfinished run')}: {verdict(report)}",
+            f"Checked {count(report.checked, 'unfinished run')}: {check_verdict(report)}",
             "green" if report.ok else "red",
         )
     return Code.OK if report.ok else Code.FAILED

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from perdure import Agent, InvalidValue
-from perdure.values.text import choices
+from perdure.frontend import choices
 
 
 def agents(targets: Iterable[str]) -> list[Agent[Any, Any]]:

@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 import msgspec
 
-from perdure.values import encoding
-from perdure.values.text import printable
+from perdure.frontend import encoding, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

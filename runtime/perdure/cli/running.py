@@ -25,8 +25,7 @@ from perdure.cli import hosting, inputs, loading, narration, output, steering
 from perdure.cli.app import Agents, Database, app, client, command, required
 from perdure.cli.attending import Attendant
 from perdure.cli.exits import code_of
-from perdure_storage.connect import shown
-from perdure_storage.postgres.address import is_address
+from perdure.frontend import is_address, shown
 
 Deps = Annotated[
     str | None,

@@ -99,9 +99,11 @@ def first_commit(
 
 
 def fingerprint(seed: Seed, goal: object) -> str:
-    """A word for each form of the input, since a client that lacks the code has only the plain data.
+    """Digests of a start, separated by spaces, by which a repeated start is recognised.
 
-    After a `~` come the input's details, which the first release did not record and plain data cannot show.
+    An input given as a dict gets two, with and without its defaults, because a client that lacks the agent's
+    code cannot fill them in. After a `~` come the input's details, which the first release did not record and
+    plain data cannot show.
     """
     is_plain = isinstance(seed.given, Mapping)
     forms = [seed.digest, digest_of_fields(seed.given)] if is_plain and seed.code else [seed.digest]

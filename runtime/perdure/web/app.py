@@ -13,10 +13,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from perdure import PerdureError, Runtime
+from perdure.frontend import shown
 from perdure.web import commands, guards, queries, wire
 from perdure.web.guards import Authorize
 from perdure.web.stream import Streams
-from perdure_storage.connect import shown
 
 # Not left to `mimetypes`: on Windows it may call a script text/plain, which browsers refuse to run.
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

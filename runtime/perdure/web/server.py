@@ -13,9 +13,9 @@ import uvicorn
 from starlette.requests import Request
 
 from perdure import InvalidValue, Runtime
+from perdure.frontend import shown
 from perdure.web.app import inspector
 from perdure.web.guards import Authorize
-from perdure_storage.connect import shown
 
 ADDRESS = "127.0.0.1"
 

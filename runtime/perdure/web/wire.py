@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from perdure import Conflict, InvalidValue, NotFound, RequestClosed, Run, RunEnded, Runtime, StorageError
-from perdure.values import encoding
+from perdure.frontend import encoding
 
 T = TypeVar("T")
 

@@ -147,7 +147,7 @@ class SqliteStore(SqlStore):
         return await self._aside(lambda db: upkeep.back_up(db, path, parking))
 
     async def _mend(self) -> None:
-        """If our files were removed, save the log or restore the owner's file without waiting for a commit."""
+        """If our files were removed, save the log or restore the owner's file, ahead of any commit."""
         guard, presence = self._guard, self._presence
         if guard and guard.needs_rescue():
             with contextlib.suppress(StorageError):  # Every read and write from now on raises it.

@@ -1,0 +1,22 @@
+"""What the command line and the inspector may use beyond the public API.
+
+They know runs only through `Runtime` and `Run`, as an application does. What they need besides is listed
+here, and an import rule keeps them from the rest of the core. None of it is public.
+"""
+
+from perdure.history.check import verdict as check_verdict
+from perdure.values import encoding
+from perdure.values.text import choices, printable
+from perdure_storage import transfer
+from perdure_storage.connect import shown
+from perdure_storage.postgres.address import is_address
+
+__all__ = [
+    "check_verdict",  # What a `CheckReport` comes to, as a sentence.
+    "choices",  # What to suggest for a mistyped name.
+    "encoding",  # JSON that keeps every value exact.
+    "is_address",  # Whether a database's name means PostgreSQL.
+    "printable",  # Text that cannot steer a terminal.
+    "shown",  # A database's name without its password.
+    "transfer",  # Moving a SQLite database to PostgreSQL.
+]
