@@ -60,7 +60,7 @@ async def _park_if_changed(port: Port, code: ToolCode) -> None:
     for op in run.unfinished():
         given_up = op.id in run.dropped or op.id in run.waived
         if op.intent.name == code.name and op.status == "pending" and not (given_up or op.intent.step_only):
-            why = fitting.misfit(code, blobs.unpack(bytes(op.arguments), port.blobs))
+            why = fitting.objection(code, blobs.unpack(bytes(op.arguments), port.blobs))
             if why and not port.closed:
                 await port.give_up(fitting.mismatch(op, why, may_give_up=True).reason)
 
