@@ -48,7 +48,10 @@ class NotApplied(Exception):
 
 
 class NeverApplied(NotApplied):
-    """An idempotent call's word that no attempt, even an earlier one, has been or will be applied."""
+    """An idempotent call's word that no attempt, even an earlier one, has been or will be applied.
+
+    The step is told of its cause.
+    """
 
 
 class ToolFailed(PerdureError):

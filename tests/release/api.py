@@ -10,7 +10,15 @@ import typer
 
 LISTING = Path(__file__).with_name("api.txt")
 MODULES = [
-    *("perdure", "perdure.testing", "perdure.ai", "perdure.mcp", "perdure.web", "perdure.otel"),
+    *(
+        "perdure",
+        "perdure.testing",
+        "perdure.ai",
+        "perdure.mcp",
+        "perdure.web",
+        "perdure.otel",
+        "perdure.sql",
+    ),
     "perdure.adapters.providers",
 ]
 MADE_BY_USERS = {

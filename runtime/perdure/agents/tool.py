@@ -52,7 +52,7 @@ class Tool(Generic[P, R]):
     @property
     def function(self) -> Callable[..., Any]:
         """The bare function, for unit tests. Calling it records nothing."""
-        return self._code.function.function
+        return self._code.bare or self._code.function.function
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -98,7 +98,7 @@ class Tool(Generic[P, R]):
             )
             code.compensation.undoing, code.compensation.reconcile = True, None
             code.compensation.approval, code.compensation.compensation = False, None
-            code.compensation.not_applied = code.compensation.after_recorded = None
+            code.compensation.not_applied = code.compensation.after_recorded = code.compensation.bare = None
             code.compensation.step_only = False
             return Tool(register(code.compensation))
 

@@ -23,6 +23,7 @@ from perdure.agents.running import current
 from perdure.agents.signature import Arguments, Function, Signature
 from perdure.core.operations import EffectClass, Intent, Scope
 from perdure.values.codec import Codec, codec_for
+from perdure_storage.store import Store
 
 
 class Undo(msgspec.Struct):
@@ -51,8 +52,10 @@ class ToolCode:
     undoing: bool = False
     """Whether it is a compensation, and so has the signature of the tool that it undoes."""
     not_applied: Callable[[BaseException], bool] | None = None
-    after_recorded: Callable[[Call[Any]], Awaitable[None]] | None = None
+    after_recorded: Callable[[Call[Any], Store], Awaitable[None]] | None = None
     """Tidies up once a success is on disk. A crash may skip it, and its errors are only logged."""
+    bare: Callable[..., Any] | None = None
+    """What the user wrote, if `function` wraps it."""
     step_only: bool = False
     """Its function works only while its step runs, as when it calls a closure over a framework's state."""
     label: str | None = None

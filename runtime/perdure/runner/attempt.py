@@ -104,11 +104,11 @@ class Attempt:
         async def work() -> None:
             assert self._tool.after_recorded
             try:
-                await self._tool.after_recorded(self._call)
+                await self._tool.after_recorded(self._call, self._services.store)
             except Exception as error:
                 _log.warning("Could not tidy up after %s: %s", self._tool.name, failure(error).type)
 
-        self._tasks.start(work())
+        self._tasks.finishing.add(self._tasks.start(work()))
 
     async def _run(self, arguments: Raw, started_at: float | None) -> tuple[Any, BaseException | None]:
         services, tool, intent = self._services, self._tool, self._intent
@@ -201,10 +201,11 @@ class Attempt:
         self._send(report)
 
     def _outcome(self, value: Any, error: BaseException | None) -> Attempted | ReconcileReport:
+        told = (error.__cause__ or error) if isinstance(error, NeverApplied) else error
         result, problem = (
             self._store(value)
-            if error is None
-            else (ABSENT, self._stopped_by or failure(error, trace=not isinstance(error, NotApplied)))
+            if told is None
+            else (ABSENT, self._stopped_by or failure(told, trace=not isinstance(told, NotApplied)))
         )
         id_, number = self._intent.id, self._number
         if self.reconciling:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ class Tasks:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[Any]] = set()
         self.closed = False
+        self.finishing: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+        """Short tasks that `close` waits for before it cancels them."""
         self.unstoppable: set[threading.Event] = set()
         """For each write that is running in a thread, what will be set when it has ended."""
         self.writing: set[str] = set()
@@ -85,10 +88,12 @@ class Tasks:
     async def close(self, patience: float) -> None:
         self.closed = True
         for task in self._tasks:
-            if not task.cancelling():
+            if not (task.cancelling() or task in self.finishing):
                 task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=patience)
+        for task in self.finishing:
+            task.cancel()
 
 
 class Alarm:

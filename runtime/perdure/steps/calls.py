@@ -135,7 +135,7 @@ def _require_distinct(port: Port, code: ToolCode, digest: str, key: str | None) 
 
 def _body(code: ToolCode) -> object:
     """What tells tools of one name apart: a function's code, or the bound method or object itself."""
-    function = code.function.function
+    function = code.bare or code.function.function
     return function.__code__ if inspect.isfunction(function) else function
 
 
