@@ -88,7 +88,7 @@ async def test_a_server_that_has_stopped_altogether_fails_its_callers(own_url, i
 
 
 async def test_a_slow_statement_is_waited_for(own_url, monkeypatch):
-    looks, look = [], stalls._stuck
+    looks, look = [], stalls.sign_of_stall
 
     async def counted(*arguments):
         with monkeypatch.context() as patient:  # With the time to connect, however busy the machine is.
@@ -102,7 +102,7 @@ async def test_a_slow_statement_is_waited_for(own_url, monkeypatch):
     async with opened(own_url) as store:
         owner, holder = store.owner, await connect(own_url)
         await holder.execute("SELECT pg_advisory_lock(1)")
-        monkeypatch.setattr(stalls, "_stuck", counted)
+        monkeypatch.setattr(stalls, "sign_of_stall", counted)
         monkeypatch.setattr(stalls, "LOOK_SECONDS", 0.01)
         slow = store._write(lambda db: db.run("SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(1)"))
         await eventually(looked_enough)

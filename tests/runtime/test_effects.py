@@ -1,6 +1,7 @@
 """The ledger: what each class of effect does when its outcome is known, and when it is not."""
 
 import asyncio
+import gc
 import threading
 
 import anyio.to_thread
@@ -19,7 +20,6 @@ from perdure import (
     ToolFailed,
     tool,
 )
-from perdure.agents import toolbox
 from support.runs import Latch, agent_of, forever, kinds, result_of, running, seen
 
 AT_ONCE = Retry(3, backoff=0)
@@ -206,7 +206,8 @@ async def test_a_write_whose_tool_is_missing_or_unclear_parks_the_run(path):
 
     tools = [define()]
     assert await reason(calls_it) == "unknown_outcome"
-    toolbox._alive.pop("wire_money")  # As in a process that has never defined it.
+    tools.clear()
+    gc.collect()  # Now the process has no tool of that name.
     assert await reason(does_not) == "tool_missing"
     tools += [define(), define()]
     assert await reason(does_not) == "tool_ambiguous"

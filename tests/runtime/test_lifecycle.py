@@ -6,7 +6,8 @@ import threading
 import pytest
 
 from perdure import Agent, Conflict, Done, NotFound, RunCancelled, RunEnded, Runtime, StorageError, tool
-from support.runs import Box, Latch, agent_of, forever, kinds, patrolled, result_of, running, seen
+from perdure_storage.connect import store_for
+from support.runs import Box, Latch, Wrapped, agent_of, forever, kinds, patrolled, result_of, running, seen
 from support.world import run_python
 
 
@@ -250,25 +251,34 @@ def test_importing_loads_no_extra_and_not_the_command_line():
 
 
 async def test_a_result_is_kept_when_a_command_from_elsewhere_races_the_runs_release(database):
-    latches = [Latch() for _ in range(40)]
+    returning, releasing, noticed = Latch(), Latch(), asyncio.Event()
 
     @tool
-    async def slow(number: int) -> None:
-        await latches[number]()
+    async def slow() -> None:
+        await returning()
 
-    async def cancel_and_poke(number):
-        run = await runtime.start(agent, Box(number))
-        await latches[number].reached()
+    async def commit(real, change):
+        if change.extras and change.extras.release:
+            await releasing()
+        await real(change)
+
+    async def owned(real, *, with_unread):
+        if (found := await real(with_unread=with_unread)) and with_unread:
+            noticed.set()
+        return found
+
+    store = Wrapped(store_for(database, fsync=False), commit=commit, owned=owned)
+    async with running(lambda ctx: ctx.call(slow), store) as run, Runtime(database) as client:
+        await returning.reached()
         await run.cancel()
+        returning.open()
+        await releasing.reached()  # This commit holds the tool's result, and the signal will refuse it.
+        noticed.clear()
         await (await client.get(run.id)).send("poke")
-        latches[number].open()
-        runtime._engine.wakeup.wake(inbox=True)
-        await run.wait_idle(20)
-        return (await run.effects())[0].status
-
-    agent = agent_of(lambda ctx: ctx.call(slow, ctx.state.value))
-    async with Runtime(database, agents=[agent]) as runtime, Runtime(database) as client:
-        assert set(await asyncio.gather(*map(cancel_and_poke, range(40)))) == {"succeeded"}
+        await noticed.wait()
+        releasing.open()
+        await run.wait_idle()
+        assert (await run.effects())[0].status == "succeeded"
 
 
 async def test_signals_that_race_with_no_worker_up_leave_the_run_idle(database):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from typing import Any
 
 import msgspec
@@ -13,28 +14,72 @@ PATIENCE = 20
 """Seconds after which a test that waits has failed."""
 
 
+# Agents
+
+
 class Box(msgspec.Struct):
+    """The state of an agent that is given one value."""
+
     value: Any = None
 
 
-def agent_of(body, name="agent", state=Box, **options):
-    """An agent of one step, whose result is what `await body(ctx)` returns. It restarts with no backoff."""
-    agent = Agent(name, state, **{"restart": Restart(backoff=0)} | options)
+class Tally(msgspec.Struct):
+    """The state of an agent that keeps track across steps."""
 
-    @agent.step
+    n: int = 0
+    seen: list = []
+
+
+def agent_with(*steps, name="agent", state=Tally, **options):
+    """An agent of these steps. It restarts with no backoff."""
+    agent = Agent(name, state, **{"restart": Restart(backoff=0)} | options)
+    for step in steps:
+        agent.step(step)
+    return agent
+
+
+def agent_of(body, name="agent", state=Box, **options):
+    """An agent of one step, whose result is what `await body(ctx)` returns."""
+
     async def only(ctx):
         return Done(await body(ctx))
 
-    return agent
+    return agent_with(only, name=name, state=state, **options)
+
+
+# Starting runs
+
+
+def runtime_of(*agents, database=":memory:", **options):
+    """A runtime with no fsync and no grace period. With no agents, a client."""
+    return Runtime(database, agents=agents, **{"durability": "process", "shutdown_grace": 0} | options)
 
 
 @contextlib.asynccontextmanager
 async def running(agent, database=":memory:", state=None, **options):
     """The run "run" of an agent, or of `agent_of(agent)`: started, or found where it was left."""
     agent = agent if isinstance(agent, Agent) else agent_of(agent)
-    options = {"durability": "process", "shutdown_grace": 0} | options
-    async with Runtime(database, agents=[agent], **options) as runtime, asyncio.timeout(PATIENCE):
+    async with runtime_of(agent, database=database, **options) as runtime, asyncio.timeout(PATIENCE):
         yield await runtime.start(agent, {} if state is None else state, run_id="run")
+
+
+async def waiting(runtime, agent, state=None, **options):
+    """A new run, once it has come to rest at a wait."""
+    run = await runtime.start(agent, {} if state is None else state, **options)
+    snapshot = await idle(run)
+    assert snapshot.status.startswith("waiting"), snapshot
+    return run
+
+
+# Waiting for runs, and reading them
+
+
+async def idle(run):
+    return await run.wait_idle(PATIENCE)
+
+
+async def result(run):
+    return await run.result(PATIENCE)
 
 
 async def result_of(agent, database=":memory:", state=None, **options):
@@ -44,16 +89,23 @@ async def result_of(agent, database=":memory:", state=None, **options):
 
 async def seen(run, kind, count=1):
     """Wait for the run's `count`th event of a kind."""
-    async with contextlib.aclosing(run.events(follow=True)) as events:
-        async for event in events:
+    async with contextlib.aclosing(run.events(follow=True)) as followed:
+        async for event in followed:
             count -= event.kind == kind
             if not count:
                 return event
     raise AssertionError(f"The run ended without {kind}: {await kinds(run)}")
 
 
+async def events(run, kind=None):
+    return [event async for event in run.events() if kind in (None, event.kind)]
+
+
 async def kinds(run):
-    return [event.kind async for event in run.events()]
+    return [event.kind for event in await events(run)]
+
+
+# Holding a step or a store
 
 
 async def forever():
@@ -87,45 +139,7 @@ class Wrapped:
         real = getattr(self._store, name)
         if name not in self._verbs:
             return real
-        return lambda *arguments: self._verbs[name](real, *arguments)
-
-
-class Tally(msgspec.Struct):
-    n: int = 0
-    seen: list = []
-
-
-def agent_with(*steps, name="agent", **options):
-    """An agent of these steps, whose state is a `Tally`. It restarts with no backoff."""
-    agent = Agent(name, Tally, **{"restart": Restart(backoff=0)} | options)
-    for step in steps:
-        agent.step(step)
-    return agent
-
-
-def runtime_of(*agents, database=":memory:", **options):
-    """A runtime with no fsync and no grace period. With no agents, a client."""
-    return Runtime(database, agents=agents, **{"durability": "process", "shutdown_grace": 0} | options)
-
-
-async def idle(run):
-    return await run.wait_idle(PATIENCE)
-
-
-async def result(run):
-    return await run.result(PATIENCE)
-
-
-async def waiting(runtime, agent, state=None, **options):
-    """A new run, once it has come to rest at a wait."""
-    run = await runtime.start(agent, {} if state is None else state, **options)
-    snapshot = await idle(run)
-    assert snapshot.status.startswith("waiting"), snapshot
-    return run
-
-
-async def events(run, kind=None):
-    return [event async for event in run.events() if kind in (None, event.kind)]
+        return functools.partial(self._verbs[name], real)
 
 
 def patrolled(database):

@@ -23,7 +23,7 @@ async def stalled(
     deadline = time.monotonic() + limit_seconds - LOOK_SECONDS
     before = None
     while time.monotonic() < deadline:
-        now = await _stuck(pid, connect, direct), waiting.unsent()
+        now = await sign_of_stall(pid, connect, direct), waiting.unsent()
         if now[0] and now == before:
             return now[0][0]
         before = now
@@ -31,7 +31,9 @@ async def stalled(
     return f"no answer within the answer_timeout of {limit_seconds:g} seconds"
 
 
-async def _stuck(pid: int, connect: Callable[[], Awaitable[Wire]], direct: bool) -> tuple[str, object] | None:
+async def sign_of_stall(
+    pid: int, connect: Callable[[], Awaitable[Wire]], direct: bool
+) -> tuple[str, object] | None:
     """A sign that the process is not at work, and since when. None if it is, or if there is no telling."""
     probe = None
     try:
