@@ -17,12 +17,12 @@ from pydantic_ai.settings import ModelSettings
 from typing_extensions import TypeVar
 
 from perdure import Agent, Context, Done, Fail, InvalidValue, Limit, Message, Move, Restart, Retry, Tool
+from perdure.adapters.kit import DEFAULT_RETRY
 from perdure.agents.agent import F, _require_async
 from perdure.agents.moves import Step
 from perdure.agents.policies import require_count
 from perdure.ai import planning as planning_actions
 from perdure.ai import summaries
-from perdure.ai.metering import DEFAULT_RETRY
 from perdure.ai.model import REPLY, Prompt, RecordedModel
 from perdure.ai.offers import Action, Offers, refusal, result
 from perdure.core.state import RunState

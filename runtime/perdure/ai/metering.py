@@ -1,7 +1,4 @@
-"""One request to a model, as one attempt at a call: recorded, charged, and never retried by the SDK.
-
-An unknown price is never zero, and neither is usage that went unreported.
-"""
+"""One request to a model, as one attempt at a call: pydantic-ai's side of the adapters' metering."""
 
 import sys
 from collections.abc import AsyncGenerator, Sequence
@@ -9,18 +6,26 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-import msgspec
 from pydantic_ai import exceptions
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+)
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import RunContext
 
 from perdure import Call, Retry
+from perdure.adapters.kit import Reply, failures
+from perdure.adapters.kit.metering import emit_text, record_request
 from perdure.working.projection import estimate_tokens
 
-DEFAULT_RETRY = Retry(6, backoff=1.0)
 _TRANSIENT = (
     exceptions.ModelRateLimitError,
     exceptions.ModelUnavailableError,
@@ -34,10 +39,7 @@ _TRANSIENT = (
 
 
 def for_requests(retry: Retry) -> Retry:
-    """Unless it names its own, a policy covers the failures that another attempt may not meet."""
-    if not isinstance(retry, Retry):
-        raise TypeError(f"retry= takes a Retry, such as Retry(3), not {retry!r}.")
-    return replace(retry, on=_TRANSIENT) if retry.on is Exception else retry
+    return failures.for_requests(retry, *_TRANSIENT)
 
 
 class Metered(WrapperModel):
@@ -55,6 +57,8 @@ class Metered(WrapperModel):
     ) -> ModelResponse:
         response = await super().request(messages, self._begin(model_settings), model_request_parameters)
         self._charge(response, messages, model_request_parameters, whole=True)
+        if response.text:
+            emit_text(self._call, response.text)
         return response
 
     @asynccontextmanager
@@ -82,9 +86,7 @@ class Metered(WrapperModel):
     def _begin(self, settings: ModelSettings | None) -> ModelSettings:
         """Record what is asked for, without the headers, which may hold a key. Returns what to send."""
         shown = {**(self.settings or {}), **(settings or {})}
-        shown.pop("extra_headers", None)
-        parameters = msgspec.json.decode(msgspec.json.encode(shown, enc_hook=repr))
-        self._call.record(model=self.model_id, parameters=parameters, **self._versions)
+        record_request(self._call, self.model_id, shown, **self._versions)
         if "max_retries" in self.wrapped.unsupported_settings:
             return settings or {}
         return {**(settings or {}), "max_retries": 0}
@@ -102,12 +104,27 @@ class Metered(WrapperModel):
         if not (whole and response.usage.total_tokens):
             response = _estimated(response, messages, parameters)
         usage = response.usage
-        self._call.charge(tokens=usage.total_tokens, cost_usd=_cost_usd(response))
-        self._call.record(
-            external_id=response.provider_response_id,
+        Reply(
+            self._call,
+            self.model_id,
+            id=response.provider_response_id,
             answered_by=response.model_name,
-            usage={"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
-        )
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            finish_reason=response.finish_reason if whole else None,
+        ).charge(_cost_usd(response))
+
+
+def text_of(event: object) -> str:
+    match event:
+        case (
+            PartStartEvent(part=TextPart(content=text))
+            | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+        ):
+            return text
+    return ""
 
 
 def _is_whole(response: ModelResponse, stream: StreamedResponse) -> bool:

@@ -12,20 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.messages import (
-    ModelResponseStreamEvent,
-    PartDeltaEvent,
-    PartStartEvent,
-    TextPart,
-    TextPartDelta,
-)
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from perdure import Call, Context, Limit, Message, Retry, tool
 from perdure.ai import wire
-from perdure.ai.metering import Metered, for_requests
+from perdure.ai.metering import Metered, for_requests, text_of
 
 REPLY = "ai.reply"
 SUMMARY = "ai.summary"
@@ -91,7 +84,7 @@ class RecordedModel:
             model_request_parameters=parameters,
         ) as stream:
             async for event in stream:
-                if prompt.turn is not None and (text := _text_of(event)):
+                if prompt.turn is not None and (text := text_of(event)):
                     call.emit(wire.whole_text(text))
         return wire.message_of(stream.get(), call.idempotency_key[:12], prompt.messages)
 
@@ -102,13 +95,3 @@ async def _asking(prompt: Prompt, call: Awaitable[Message]) -> Message:
         return await call
     finally:
         _prompt.reset(token)
-
-
-def _text_of(event: ModelResponseStreamEvent) -> str:
-    match event:
-        case (
-            PartStartEvent(part=TextPart(content=text))
-            | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
-        ):
-            return text
-    return ""

@@ -29,9 +29,9 @@ from perdure.agents.annotations import signature_of
 from perdure.agents.signature import Signature
 from perdure.ai import recorded
 from perdure.ai.wire import whole_text
-from perdure.core.live import Ask
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
+from perdure.steps import inline
 from perdure.values.codec import plain
 from perdure.values.encoding import read_keeping_digits
 from perdure.values.text import choices
@@ -84,7 +84,7 @@ class Offers:
 
     async def answer(self, ctx: Context, calls: Sequence[ToolCall]) -> list[Message]:
         """Neighbouring tools run at once. An action changes the draft, so it runs alone, in its place."""
-        earlier = self.require_fit(ctx._port.run, ctx._port.blobs, calls)
+        earlier = self.require_fit(inline.run_state(ctx), inline.large_values(ctx), calls)
         results: list[Message] = []
         for alone, group in itertools.groupby(calls, self._is_action):
             if alone:
@@ -124,7 +124,7 @@ class Offers:
         except InvalidValue as error:
             if op := earlier.get(call.id):  # It has finished, or was edited. The ledger gives its result.
                 tool = self._by_name.get(call.name)
-                await ctx._port.perform(Ask(op.intent), tool._code if isinstance(tool, Tool) else None)
+                await inline.claim(ctx, op, tool if isinstance(tool, Tool) else None)
             return refusal(call, error)
         try:
             if isinstance(offer, Action):

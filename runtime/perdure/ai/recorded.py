@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from perdure import Tool, ToolCall
 from perdure.agents import fitting
 from perdure.agents.registry import IncompatibleCode
+from perdure.agents.tool import code_of
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.values import blobs
@@ -32,5 +33,5 @@ def obstacle(op: Operation, offer: object, large: Mapping[str, bytes]) -> Incomp
         return None
     if not isinstance(offer, Tool) or offer.name != op.intent.name:
         return fitting.missing(op, by_model=True)
-    why = fitting.objection(offer._code, blobs.unpack(bytes(op.arguments), large))
+    why = fitting.objection(code_of(offer), blobs.unpack(bytes(op.arguments), large))
     return fitting.mismatch(op, why, may_give_up=True) if why else None

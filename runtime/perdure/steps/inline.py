@@ -4,11 +4,14 @@ This is the whole interface between the core and `perdure.ai` or an adapter. It 
 """
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, TypeVar
 
 from perdure.agents.running import step_context
+from perdure.agents.tool import Tool, code_of
+from perdure.core.live import Ask
 from perdure.core.operations import Operation
+from perdure.core.state import RunState
 from perdure.steps import branches
 from perdure.steps.context import Context
 
@@ -52,9 +55,53 @@ def recorded_call(ctx: Context[Any, Any], tool: str, key: str) -> Operation | No
     return port.run.journal.get(port.id_of(port.scope, "effect", tool, key))
 
 
+def first_key(ctx: Context[Any, Any], tool: str, digest: str) -> str:
+    """What `next_key` gave the first time, outside any part."""
+    return ctx._port.id_of(ctx._port.scope, "effect", tool, digest, 0)
+
+
+def next_name(ctx: Context[Any, Any], kind: str, digest: str) -> str:
+    """A name for the next such thing in this branch, the same on every entry. Nothing is stored."""
+    return ctx._port.intent("value", kind, digest).id
+
+
 def is_waived(ctx: Context[Any, Any], op: Operation) -> bool:
     """Whether a person has let the step go on without this call."""
     return op.id in ctx._port.run.waived
+
+
+def is_in_scope(ctx: Context[Any, Any], op: Operation) -> bool:
+    """Whether it belongs to the code that is running: the step, or one of its hooks."""
+    return op.intent.scope == ctx._port.scope
+
+
+def is_claimed(ctx: Context[Any, Any], op: Operation) -> bool:
+    """Whether this entry has asked for it."""
+    return op.id in ctx._port.entry.claimed
+
+
+async def claim(ctx: Context[Any, Any], op: Operation, tool: Tool[..., Any] | None) -> None:
+    """Ask for a recorded call as it was recorded, and wait until it has finished."""
+    await ctx._port.perform(Ask(op.intent), code_of(tool) if tool else None)
+
+
+def entry(ctx: Context[Any, Any]) -> object:
+    """Lives as long as this entry of the step, so it can key a weak dictionary."""
+    return ctx._port
+
+
+def run_state(ctx: Context[Any, Any]) -> RunState:
+    """For reading only."""
+    return ctx._port.run
+
+
+def large_values(ctx: Context[Any, Any]) -> Mapping[str, bytes]:
+    """Those that the journal refers to."""
+    return ctx._port.blobs
+
+
+def log_length(ctx: Context[Any, Any], log: Literal["messages", "observations"]) -> int:
+    return ctx._draft.length(log)
 
 
 def standing_for(failure: BaseException, response: T) -> T:

@@ -26,7 +26,7 @@ Body = Callable[[dict[str, Any]], Awaitable[Any]]
 """Is given the arguments, as an approver may have edited them, and returns plain data."""
 
 
-class BadArguments(Exception):
+class BadArguments(InvalidValue):
     """A call's arguments do not fit its tool's schema. Nothing was recorded or sent."""
 
 
@@ -64,6 +64,13 @@ class RecordedTool:
     @property
     def effect(self) -> EffectClass:
         return self._code.effect
+
+    def accepts(self, arguments: Mapping[str, Any]) -> bool:
+        try:
+            self._code.signature.parse(arguments)
+        except InvalidValue:
+            return False
+        return True
 
     async def call(
         self,

@@ -44,7 +44,7 @@ class Reply:
         """Text for the user: a piece of a stream, or all of a reply that was not streamed."""
         if text:
             self.count(text)
-            self.call.emit(text.encode(errors="replace").decode())
+            emit_text(self.call, text)
 
     def count(self, generated: str) -> None:
         """Other output, such as a tool's arguments. It is charged if the provider reports no usage."""
@@ -90,6 +90,10 @@ class Reply:
         cached = {"cache_read_tokens": self.cache_read_tokens, "cache_write_tokens": self.cache_write_tokens}
         counted = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens}
         return counted | {name: tokens for name, tokens in cached.items() if tokens}
+
+
+def emit_text(call: Call[Any], text: str) -> None:
+    call.emit(text.encode(errors="replace").decode())  # A stream may split a surrogate pair.
 
 
 def record_request(call: Call[Any], model: str, parameters: Mapping[str, Any], **versions: str) -> None:

@@ -12,6 +12,7 @@ import logging
 from perdure import Context
 from perdure.agents.registry import IncompatibleCode
 from perdure.core.timing import CATCH_UP_SECONDS
+from perdure.steps import inline
 from perdure.values import records
 from perdure.values.digest import digest
 
@@ -28,7 +29,8 @@ _log = logging.getLogger("perdure.ai")
 def digests(ctx: Context) -> Digests:
     parts = {f"ctx.state.{name}": value for name, value in (records.fields(ctx.state) or {}).items()}
     parts |= {"ctx.goal": ctx.goal, "ctx.plan": ctx.plan, "ctx.scratchpad": ctx.scratchpad}
-    parts |= {f"ctx.{log}": ctx._draft.length(log) for log in ("messages", "observations")}
+    parts["ctx.messages"] = inline.log_length(ctx, "messages")
+    parts["ctx.observations"] = inline.log_length(ctx, "observations")
     found = {}
     for name, value in parts.items():
         with contextlib.suppress(Exception):  # What cannot be stored is reported at the checkpoint.
@@ -49,7 +51,7 @@ def since(before: Digests, ctx: Context, tool: str) -> Digests:
 
 async def require_kept(changed: Digests, ctx: Context, tool: str) -> None:
     """Another task of the step may have made the change. It gets time to make it again."""
-    with ctx._port.working():
+    with inline.still_working(ctx):
         for _ in range(_LOOKS):
             now = digests(ctx)
             if not (lost := [name for name, old in changed.items() if now.get(name) == old]):

@@ -20,6 +20,7 @@ from perdure.ai.durable import keys
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.history import check
+from perdure.steps import inline
 from perdure.values import blobs, notes
 
 _bound: weakref.WeakValueDictionary[int, kit.BaseDurabilityCapability[Any]] = weakref.WeakValueDictionary()
@@ -27,7 +28,7 @@ _bound: weakref.WeakValueDictionary[int, kit.BaseDurabilityCapability[Any]] = we
 
 def require_asked_again(ctx: Context, request: str, params: kit.ModelRequestParams) -> None:
     """Before a model is told how its last calls went, park if one that is recorded has been refused."""
-    port, run = ctx._port, params.run_context
+    run = params.run_context
     last = max((n for n, m in enumerate(params.messages) if isinstance(m, ModelResponse)), default=None)
     refusals = [
         part
@@ -35,18 +36,18 @@ def require_asked_again(ctx: Context, request: str, params: kit.ModelRequestPara
         for part in message.parts
         if isinstance(part, ToolReturnPart) and part.outcome != "success"
     ]
-    if not refusals or not (reply := keys.recorded(port, request, run, run.run_step - 1)):
+    if not refusals or not (reply := keys.recorded(ctx, request, run, run.run_step - 1)):
         return
-    goes_out = keys.recorded(port, request, run, run.run_step) is None
-    for op in _at_stake(port.run):
-        if op.opened < reply.opened or op.intent.scope != port.scope:
+    goes_out = keys.recorded(ctx, request, run, run.run_step) is None
+    for op in _at_stake(inline.run_state(ctx)):
+        if op.opened < reply.opened or not inline.is_in_scope(ctx, op):
             continue
         for refusal in refusals:
             if op.intent.step_only:
-                key = keys.next_key(port, op.intent.name, run, run.run_step - 1, refusal.tool_call_id)
+                key = keys.next_key(ctx, op.intent.name, run, run.run_step - 1, refusal.tool_call_id)
                 refused = key == op.intent.key
             else:  # A tool with durable=False made it, and nothing records which.
-                refused = goes_out and not op.final and op.id not in port.entry.claimed
+                refused = goes_out and not op.final and not inline.is_claimed(ctx, op)
             if refused:
                 raise fitting.mismatch(op, f"{refusal.model_response_str():.500}", may_give_up=True)
 

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from perdure import Context
 from perdure.core.operations import Operation
-from perdure.steps.port import Port
+from perdure.steps import inline
 from perdure.values.digest import digest
 
 OWN_TOOLSET = "<agent>"
@@ -22,32 +22,26 @@ OWN_TOOLSET = "<agent>"
 _VOLATILE = {"timestamp", "request_timestamp", "duration", "run_id", "conversation_id"}
 """The fields that pydantic-ai fills in anew on each entry."""
 
-_runs: weakref.WeakKeyDictionary[Port, dict[str | None, str]] = weakref.WeakKeyDictionary()
+_runs: weakref.WeakKeyDictionary[object, dict[str | None, str]] = weakref.WeakKeyDictionary()
 
 
 def key(ctx: Context, name: str, params: Any) -> str:
-    port = ctx._port
     run: RunContext[Any] | None = getattr(params, "ctx", None) or getattr(params, "run_context", None)
-    place = (_run_key(port, run), run.run_step, run.tool_call_id) if run else None
+    place = (_run_key(ctx, run), run.run_step, run.tool_call_id) if run else None
     about = None if hasattr(params, "tool_args") else arguments(params)  # A tool call has its id.
-    return port.identify("effect", name, digest([ascii(place), about]))
+    return inline.next_key(ctx, name, digest([ascii(place), about]))
 
 
-def next_key(port: Port, name: str, run: RunContext[Any], step: int, tool_call_id: str) -> str:
+def next_key(ctx: Context, name: str, run: RunContext[Any], step: int, tool_call_id: str) -> str:
     """The key that this tool call would get now, which is its recorded one until it is asked for again."""
-    place = _run_key(port, run), step, tool_call_id
-    return port.identify("effect", name, digest([ascii(place), None]), ahead=True)
+    place = _run_key(ctx, run), step, tool_call_id
+    return inline.next_key(ctx, name, digest([ascii(place), None]), ahead=True)
 
 
-def recorded(port: Port, name: str, run: RunContext[Any], step: int) -> Operation | None:
+def recorded(ctx: Context, name: str, run: RunContext[Any], step: int) -> Operation | None:
     """The first request to the model in that step of the agent's run, if it is in the journal."""
-    place = _run_key(port, run), step, run.tool_call_id
-    first = port.id_of(port.scope, "effect", name, digest([ascii(place), {}]), 0)
-    return port.run.journal.get(operation_id(port, name, first))
-
-
-def operation_id(port: Port, name: str, key: str) -> str:
-    return port.id_of(port.scope, "effect", name, key)
+    place = _run_key(ctx, run), step, run.tool_call_id
+    return inline.recorded_call(ctx, name, inline.first_key(ctx, name, digest([ascii(place), {}])))
 
 
 def arguments(params: Any) -> dict[str, Any]:
@@ -64,11 +58,11 @@ def arguments(params: Any) -> dict[str, Any]:
     return dict(shown)
 
 
-def _run_key(port: Port, run: RunContext[Any]) -> str:
-    known = _runs.setdefault(port, {})
+def _run_key(ctx: Context, run: RunContext[Any]) -> str:
+    known = _runs.setdefault(inline.entry(ctx), {})
     if run.run_id not in known:
         said = [part for m in run.messages if m.run_id != run.run_id for part in m.parts]
-        known[run.run_id] = port.intent("value", "agent run", digest(_steady(_plain([run.prompt, said])))).id
+        known[run.run_id] = inline.next_name(ctx, "agent run", digest(_steady(_plain([run.prompt, said]))))
     return known[run.run_id]
 
 

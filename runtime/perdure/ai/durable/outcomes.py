@@ -1,6 +1,8 @@
 """How a durable unit ended: from pydantic-ai's terms to the ledger's, and back."""
 
+import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 from pydantic_ai import exceptions
@@ -42,6 +44,24 @@ def payload_of(value: Any) -> Any:
     return {**_RETURNED, "result": value}
 
 
+def refusal(error: Exception) -> Any:
+    """What tells the model that a call was not made."""
+    return {"kind": "tool_failed", "message": str(error)}
+
+
+def undoing(compensate: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a compensation the bare result, and skip a call that only asked for a retry or an approval."""
+
+    @functools.wraps(compensate)
+    def undo(*given: Any, **arguments: Any) -> Any:
+        payloads = [payload_of(each) for each in given]
+        if all("result" in payload for payload in payloads):
+            return compensate(*(payload["result"] for payload in payloads), **arguments)
+        return None
+
+    return undo
+
+
 def changed(value: Any) -> dict[str, str]:
     """The parts of the step's draft that changed while the tool ran."""
     whole = value.get(_WHOLE) if isinstance(value, dict) else None
@@ -63,5 +83,4 @@ def model_error(failed: ToolFailed, model: str) -> Exception | None:
         error = exceptions.ModelAPIError(model, failed.message)  # They take more than was recorded.
     else:
         error = kind(model, failed.message)
-    vars(error)["_operation"] = vars(failed)["_operation"]  # Restarting would only raise it again.
     return error

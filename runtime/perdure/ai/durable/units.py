@@ -1,44 +1,33 @@
 """pydantic-ai's durable units, as calls in the ledger.
 
-A unit's body is a closure over a live agent run, so only the step can make the call: the body
-reaches it in a context variable. The prompt is no argument, so it is not stored with each request.
+The prompt is no argument, so it is not stored with each request.
 """
 
 import functools
-from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai import durable_exec as kit
 from pydantic_core import PydanticSerializationError
 
-from perdure import Call, Retry, Tool, ToolFailed, tool
-from perdure.agents.running import current
+from perdure import Call, Context, Retry, ToolFailed, current_call
+from perdure.adapters.kit import NOT_MADE, RecordedTool, ToolOptions
 from perdure.ai.durable import changes, fitting, keys, outcomes
+from perdure.ai.durable.tools import Tools, with_edits
 from perdure.core.operations import EffectClass
+from perdure.steps import inline
 
-
-@dataclass
-class _Unit:
-    body: Callable[[], Awaitable[Any]]
-    asks_model: bool
-    call: Call[Any] | None = None
-    """Set once the body runs, which it does not if its outcome was recorded."""
-
-
-_asked: ContextVar[_Unit] = ContextVar("asked")
-_running: ContextVar[_Unit | None] = ContextVar("running", default=None)
+_model_call: ContextVar[Call[Any] | None] = ContextVar("model_call", default=None)
 
 
 def model_call() -> Call[Any] | None:
-    unit = _running.get()
-    return unit.call if unit and unit.asks_model else None
+    """The attempt that is running, if it is a request to a model."""
+    return _model_call.get()
 
 
 class Backend(kit.DurableOperationBackend[None]):
-    def __init__(self, agent: str, effects: Mapping[str, EffectClass], retry: Retry) -> None:
-        self._agent, self._effects, self._retry = agent, effects, retry
+    def __init__(self, agent: str, tools: Tools, retry: Retry) -> None:
+        self.agent, self.tools, self._retry = agent, tools, retry
 
     def bind(self, operation: kit.DurableOperation[Any, Any, Any]) -> "_Bound":
         return _Bound(operation, self)
@@ -52,18 +41,16 @@ class Backend(kit.DurableOperationBackend[None]):
     def execution_attempt(self) -> int:
         return call.attempt if (call := model_call()) else 1
 
-    def tool_for(self, operation: kit.DurableOperation[Any, Any, Any], params: Any) -> Tool[..., Any]:
-        """Users' code is a write unless they say otherwise. The rest of an agent's work is reads."""
+    def tool_for(self, operation: kit.DurableOperation[Any, Any, Any]) -> RecordedTool:
+        """For a unit that is no tool call. A capability's is a write by default, and the rest are reads."""
         match operation.operation_id:
-            case kit.ToolsetCallToolId(toolset_id=toolset):
-                name = params.name if toolset == keys.OWN_TOOLSET else f"{toolset}.{params.name}"
             case kit.CapabilityOperationId(capability_id=capability, operation=method):
                 name = f"{capability}.{method}"
+                return _tool(f"{self.agent}.{name}", self.tools.effects.get(name, "write"), None)
             case other:
                 name = kit.JournalOperationNamer("").operation_name(other).lstrip("_")
                 retry = self._retry if operation.config_role == "model" else None
-                return _tool(f"{self._agent}.{name}", "read", retry)
-        return _tool(f"{self._agent}.{name}", self._effects.get(name, "write"), None)
+                return _tool(f"{self.agent}.{name}", "read", retry)
 
 
 class _Bound(kit.BoundDurableOperation[Any, Any, Any]):
@@ -75,55 +62,73 @@ class _Bound(kit.BoundDurableOperation[Any, Any, Any]):
         return self._operation
 
     async def __call__(self, params: Any, *, config: object | None = None) -> Any:
-        operation, ctx = self._operation, current.get()
-        if ctx is None:  # Inside another effect, which is recorded as a whole.
+        operation = self._operation
+        if (ctx := inline.context()) is None:  # Inside another effect, which is recorded as a whole.
             return await operation.handler(params)
-        made = self._backend.tool_for(operation, params)
-        called = operation.operation_id if isinstance(operation.operation_id, kit.ToolsetCallToolId) else None
+        if isinstance(operation.operation_id, kit.ToolsetCallToolId):
+            payload = await self._call_tool(ctx, operation.operation_id, params)
+        else:
+            payload = await self._call_other(ctx, params)
+        return operation.result_codec.load(payload)
 
+    async def _call_other(self, ctx: Context, params: Any) -> Any:
+        operation, made, ran = self._operation, self._backend.tool_for(self._operation), False
+        asks_model = operation.config_role == "model"
         if isinstance(params, kit.ModelRequestParams):
             fitting.require_asked_again(ctx, made.name, params)
 
-        async def body() -> Any:
-            before = changes.digests(ctx) if called else {}
+        async def body(_: object) -> Any:
+            nonlocal ran
+            ran = True
+            _model_call.set(current_call() if asks_model else None)
             with kit.durable_unit_scope():
-                outcome = await operation.handler(params)
-            try:
-                payload = operation.result_codec.dump(outcome)
-            except PydanticSerializationError:
-                if called:  # It has run. The ledger stores what it returned, or records that it cannot.
-                    return outcome.result
-                raise
-            if called and made.effect == "write":
-                outcomes.require_certain(payload, over_mcp=called.toolset_kind == "mcp")
-            return outcomes.stored(payload, changes.since(before, ctx, made.name)) if called else payload
+                return operation.result_codec.dump(await operation.handler(params))
 
-        unit = _Unit(body, operation.config_role == "model")
-        key = keys.key(ctx, made.name, params)
-        token = _asked.set(unit)
         try:
-            stored = await ctx.call(made.keyed(key), **keys.arguments(params))
+            return await made.call_keyed(ctx, keys.key(ctx, made.name, params), keys.arguments(params), body)
         except ToolFailed as failed:
-            if unit.asks_model and (error := outcomes.model_error(failed, params.model_id or "default")):
+            if asks_model and (error := outcomes.model_error(failed, params.model_id or "default")):
                 raise error from failed
             raise
         finally:
-            _asked.reset(token)
-            kit.record_durable_unit(executed=unit.call is not None)
-        if called and unit.call is None and (changed := outcomes.changed(stored)):
-            port = ctx._port
-            if keys.operation_id(port, made.name, key) not in port.run.waived:
+            kit.record_durable_unit(executed=ran)
+
+    async def _call_tool(self, ctx: Context, called: kit.ToolsetCallToolId, params: Any) -> Any:
+        operation, tools, ran = self._operation, self._backend.tools, False
+        asked = keys.arguments(params)
+        # With `tools=`, pydantic-ai is told that a call is approved so that it is asked about here.
+        needs_approval = tools.managed and params.ctx.tool_call_approved
+        made, gated = tools.recorded(self._backend.agent, called.toolset_id, params, asked, needs_approval)
+
+        async def body(arguments: dict[str, Any]) -> Any:
+            nonlocal ran
+            ran, before = True, changes.digests(ctx)
+            with kit.durable_unit_scope():
+                outcome = await operation.handler(with_edits(params, asked, arguments) if gated else params)
+            try:
+                payload = operation.result_codec.dump(outcome)
+            except PydanticSerializationError:
+                return outcome.result  # It has run. The ledger stores this, or records that it cannot.
+            if made.effect == "write":
+                outcomes.require_certain(payload, over_mcp=called.toolset_kind == "mcp")
+            return outcomes.stored(payload, changes.since(before, ctx, made.name))
+
+        key, label = keys.key(ctx, made.name, params), params.ctx.tool_call_id
+        try:
+            stored = await made.call_keyed(ctx, key, asked, body, label=label, needs_approval=needs_approval)
+        except NOT_MADE as error:
+            if not tools.managed:
+                raise
+            return outcomes.refusal(error)
+        finally:
+            kit.record_durable_unit(executed=ran)
+        if not ran and (changed := outcomes.changed(stored)):
+            op = inline.recorded_call(ctx, made.name, key)
+            if not (op and inline.is_waived(ctx, op)):
                 await changes.require_kept(changed, ctx, made.name)
-        return operation.result_codec.load(outcomes.payload_of(stored) if called else stored)
-
-
-async def _run(call: Call[Any], /, **arguments: Any) -> Any:
-    unit = _asked.get()
-    unit.call = call
-    _running.set(unit)
-    return await unit.body()
+        return outcomes.payload_of(stored)
 
 
 @functools.lru_cache(maxsize=4096)
-def _tool(name: str, effect: EffectClass, retry: Retry | None) -> Tool[..., Any]:
-    return Tool(replace(tool(effect=effect, retry=retry)(_run)._code, name=name, step_only=True))
+def _tool(name: str, effect: EffectClass, retry: Retry | None) -> RecordedTool:
+    return RecordedTool(ToolOptions({name: {"effect": effect, "retry": retry}}), name)
