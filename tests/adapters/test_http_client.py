@@ -145,7 +145,11 @@ async def test_langchains_chat_model_takes_it(provider, streaming):
 
     provider.script["Hi"] = [Says("Hello there.")]
     model = ChatOpenAI(
-        model="gpt-4o", api_key="k", base_url=provider.url, http_async_client=http_client(), streaming=streaming
+        model="gpt-4o",
+        api_key="k",
+        base_url=provider.url,
+        http_async_client=http_client(),
+        streaming=streaming,
     )
     snapshot, _, seen = await entered_twice(lambda: model.ainvoke("Hi"))
     assert ([m.content for m in seen], provider.asked("Hi")) == (["Hello there."] * 2, [1])

@@ -7,7 +7,7 @@ from pydantic_ai.toolsets import FunctionToolset
 
 from perdure import RunFailed, Runtime, workflow
 from perdure.ai import Durability, ScriptedModel
-from support.world import run_python
+from support.programs import output_of, run_python
 
 
 def job(agent):
@@ -156,5 +156,5 @@ asyncio.run(main())
 
 @pytest.mark.slow
 def test_a_run_that_waited_under_the_release_finishes_with_tools_added(released, path):
-    assert released.run(WAITS, path, "{}").stdout == "paid\n"
-    assert run_python("-c", WAITS, path, "{'tools': {'pay': {'approval': True}}}").stdout == "Paid. 0\n"
+    assert output_of(run_python("-c", WAITS, path, "{}", env=released.env)) == "paid\n"
+    assert output_of(run_python("-c", WAITS, path, "{'tools': {'pay': {'approval': True}}}")) == "Paid. 0\n"

@@ -150,6 +150,11 @@ def coding_agent(example, folder):
     )
 
 
+@case
+def pydantic_agent(example, folder):
+    yield crash_test(example.support, {"prompt": "Refund o-17"}, folder, max_points=few(4))
+
+
 @pytest.mark.parametrize("name", CASES)
 async def test_an_example_needs_nobody_after_a_crash_anywhere(name, tmp_path):
     numbers = itertools.count()

@@ -11,7 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 from mcp.server import Server
 
-from perdure import InvalidValue, NotApplied, RunFailed, ToolFailed
+from perdure import InvalidValue, NotApplied, RunFailed, Runtime, ToolFailed, workflow
 from perdure.ai import ModelAgent, ScriptedModel, Task
 from perdure.mcp import connect
 from support.runs import result_of, running
@@ -124,6 +124,41 @@ async def test_a_servers_error_leaves_a_write_in_doubt_and_fails_a_read(world):
     assert await status(not_applied=lambda name, message: "out of paper" in message) == "unknown"
     assert await status(not_applied=lambda name, message: name == "send" and "no such" in message) == "failed"
     assert await status(options={"send": {"effect": "read"}}) == "failed"
+
+
+async def test_options_give_a_reconcile_and_a_compensation_the_schemas_defaults(world):
+    class Lost:
+        """Every answer from the server is lost."""
+
+        def __init__(self, app):
+            self.client = Client(app)
+
+        async def __aenter__(self):
+            self.list_tools = (await self.client.__aenter__()).list_tools
+            return self
+
+        async def __aexit__(self, *error):
+            await self.client.__aexit__(*error)
+
+        async def call_tool(self, *args, **kwargs):
+            await self.client.call_tool(*args, **kwargs)
+            raise ConnectionResetError
+
+    send = {
+        "reconcile": lambda call: world.find(call.idempotency_key),
+        "compensate": lambda result, to, stamps: world.apply(f"recall {to} {stamps} ({result})"),
+    }
+    async with connect(lambda: Lost(post_office(world)), options={"send": send}) as tools:
+
+        @workflow
+        async def post() -> str:
+            return await tools["send"](to="ann")
+
+        async with Runtime(":memory:", agents=[post]) as runtime:
+            run = await runtime.start(post.bind())
+            await run.result()
+            await run.rollback()
+    assert world.done() == ["send ann 1", "recall ann 1 (did send ann 1)"]
 
 
 async def test_a_models_arguments_face_the_servers_schema_and_then_the_approver(world):
