@@ -100,6 +100,20 @@ async def test_a_gate_holds_under_any_of_a_tools_names_and_on_a_model_argument(w
     assert world.done() == ["pay 6"]
 
 
+async def test_a_renamed_toolsets_own_approval_is_asked_for_once(world):
+    async def pay() -> str:
+        return world.apply("pay")
+
+    toolset = FunctionToolset([pay], id="bank").prefixed("my").approval_required()
+    async with Runtime(
+        ":memory:", agents=[work := job(clerk({"my_pay": {}}, tools={}, toolsets=[toolset]))]
+    ) as runtime:
+        run, [request] = await waiting(runtime, work)
+        await run.approve(request.id)
+        await run.result(timeout=30)
+    assert world.done() == ["pay"]
+
+
 @pytest.mark.parametrize(("name", "message"), [("pya", "Did you mean 'pay'"), ("relay", "not recorded")])
 async def test_options_that_would_do_nothing_are_refused_before_the_model_is_asked(name, message):
     async def pay(): ...

@@ -18,13 +18,14 @@ from pydantic_ai.tools import (
     ToolDefinition,
     ToolDenied,
 )
+from pydantic_ai.toolsets import AbstractToolset
 
 from perdure import Retry, current_context
 from perdure.adapters.kit import DEFAULT_RETRY
 from perdure.adapters.kit.metering import emit_text
 from perdure.agents.running import current
 from perdure.ai.durable import fitting, units
-from perdure.ai.durable.tools import Tools, called_as
+from perdure.ai.durable.tools import Tools, called_as, leaves_of
 from perdure.ai.metering import Metered, for_requests, text_of
 from perdure.core.operations import EffectClass
 from perdure.steps import inline
@@ -89,7 +90,8 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
     ) -> list[ToolDefinition]:
         """Only now are all the tools known: decorators add some later, and a server lists its own."""
         if self.in_durable_context and self.agent:
-            self._tools.require_known(self.agent, tool_defs, self._records)
+            leaves = leaves_of(self.agent.toolsets)
+            self._tools.require_known(leaves, tool_defs, lambda each: self._records(each, leaves))
         return await super().prepare_tools(ctx, tool_defs)
 
     async def wrap_tool_execute(
@@ -113,17 +115,22 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
         """A recorded call goes on to its own request for approval. For any other, ask a question."""
         if not (self._tools.managed and requests.approvals and (step := inline.context())):
             return None
-        results = DeferredToolResults()
+        results, manager = DeferredToolResults(), ctx.tool_manager
+        leaves = leaves_of([manager.toolset] if manager else [])
         for call in requests.approvals:
-            tool_def = ctx.tool_manager and ctx.tool_manager.get_tool_def(call.tool_name)
-            approved = (tool_def and self._records(tool_def)) or await step.ask(
+            tool_def = manager and manager.get_tool_def(call.tool_name)
+            approved = (tool_def and self._records(tool_def, leaves)) or await step.ask(
                 f"May {call.tool_name} run?", bool, details=call.args_as_dict()
             )
             results.approvals[call.tool_call_id] = True if approved else ToolDenied()
         return results
 
-    def _records(self, tool_def: ToolDefinition) -> bool:
-        return tool_def.durable is not False and tool_def.toolset_id in self._toolsets_by_id
+    def _records(self, tool_def: ToolDefinition, leaves: list[AbstractToolset[Any]]) -> bool:
+        """A wrapper that renames a tool hides its toolset, which may then be any of the `leaves`."""
+        sources = (
+            {tool_def.toolset_id} if tool_def.toolset_id else {leaf.id for leaf in leaves} - {"<output>"}
+        )
+        return tool_def.durable is not False and sources <= self._toolsets_by_id.keys()
 
     def _model_stream_event_handler(self) -> EventStreamHandler[AgentDepsT] | None:
         """pydantic-ai gives it a model's live stream, inside the recorded request."""

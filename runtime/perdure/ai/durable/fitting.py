@@ -11,12 +11,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_ai import durable_exec as kit
 from pydantic_ai.messages import ModelResponse, ToolReturnPart
-from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
+from pydantic_ai.toolsets import FunctionToolset
 
 from perdure import Context
 from perdure.agents import fitting
 from perdure.agents.registry import IncompatibleCode
 from perdure.ai.durable import keys
+from perdure.ai.durable.tools import leaves_of
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.history import check
@@ -82,9 +83,7 @@ def _obstacle(
 ) -> IncompatibleCode | None:
     """Only function tools can be judged: other toolsets list theirs while the agent runs."""
     toolset_id, _, name = op.intent.name.removeprefix(f"{capability.name}.").rpartition(".")
-    leaves: list[AbstractToolset[Any]] = []
-    for toolset in capability.agent.toolsets if capability.agent else ():
-        toolset.apply(leaves.append)
+    leaves = leaves_of(capability.agent.toolsets if capability.agent else ())
     toolset_id = toolset_id or keys.OWN_TOOLSET
     tools = next((t.tools for t in leaves if isinstance(t, FunctionToolset) and t.id == toolset_id), None)
     if tools is None:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from pydantic import ValidationError
-from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
@@ -47,17 +46,16 @@ class Tools:
 
     def require_known(
         self,
-        agent: AbstractAgent[Any, Any],
+        leaves: list[AbstractToolset[Any]],
         offered: list[ToolDefinition],
         records: Callable[[ToolDefinition], bool],
     ) -> None:
-        leaves: list[AbstractToolset[Any]] = []
-        for toolset in agent.toolsets:
-            toolset.apply(leaves.append)
+        if not list(self._options):
+            return
         defined = [  # With those that `prepare` hides for now.
             replace(tool.tool_def, toolset_id=leaf.id)
             for leaf in leaves
-            if isinstance(leaf, FunctionToolset) and list(self._options)
+            if isinstance(leaf, FunctionToolset)
             for tool in leaf.tools.values()
         ]
         known: list[str] = []
@@ -101,6 +99,13 @@ class Tools:
         if listed and (made := described_by(schema)).accepts(arguments):
             return made, gated
         return described_by({"type": "object", "properties": {name: {} for name in arguments}}), gated
+
+
+def leaves_of(toolsets: Iterable[AbstractToolset[Any]]) -> list[AbstractToolset[Any]]:
+    leaves: list[AbstractToolset[Any]] = []
+    for toolset in toolsets:
+        toolset.apply(leaves.append)
+    return leaves
 
 
 def with_edits(params: Any, asked: dict[str, Any], approved: dict[str, Any]) -> Any:
