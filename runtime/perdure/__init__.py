@@ -18,6 +18,7 @@ from perdure.errors import (
     ApprovalExpired,
     Conflict,
     InvalidValue,
+    NotAllowed,
     NotApplied,
     NotFound,
     PerdureError,
@@ -36,7 +37,7 @@ from perdure.steps.context import Context, current_context
 from perdure.stored.checkpoints import Change, Checkpoint
 from perdure.sync import SyncRun, SyncRuntime
 from perdure.upkeep.prune import Retention
-from perdure.views import Chunk, Effect, Event, HumanRequest, RunSummary, Snapshot
+from perdure.views import Chunk, Effect, Event, HumanRequest, Notice, RunSummary, Snapshot
 from perdure.working.artifacts import Artifact
 from perdure.working.budget import Budget
 from perdure.working.conversation import Message, ToolCall
@@ -77,8 +78,10 @@ __all__ = [
     "Memory",
     "Message",
     "Move",
+    "NotAllowed",
     "NotApplied",
     "NotFound",
+    "Notice",
     "Observation",
     "PerdureError",
     "Plan",

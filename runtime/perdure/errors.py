@@ -7,6 +7,7 @@ __all__ = [
     "ApprovalExpired",
     "Conflict",
     "InvalidValue",
+    "NotAllowed",
     "NotApplied",
     "NotFound",
     "PerdureError",
@@ -33,6 +34,10 @@ class Conflict(PerdureError):
 
 class RequestClosed(PerdureError):
     """A decision came too late: the request expired or was withdrawn, or its call has gone out."""
+
+
+class NotAllowed(PerdureError):
+    """The request names a role as its approvers, and the caller's `roles` lack it. Nothing was changed."""
 
 
 class RunEnded(PerdureError):

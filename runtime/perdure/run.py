@@ -1,6 +1,6 @@
 """The handle on a run."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
@@ -130,7 +130,7 @@ class Run(Generic[Result]):
         command = m.SetBudget(allowance(budget, self._engine.clock.now()), by=remark(by))
         await inbox.post(self._engine, self.id, command)
 
-    # People
+    # People. `roles` are those of whoever decides. The application vouches for them, as it does for `by`.
 
     async def pending(self) -> list[HumanRequest]:
         """The open requests of this run and its descendants."""
@@ -143,19 +143,26 @@ class Run(Generic[Result]):
         by: str | None = None,
         note: str | None = None,
         arguments: Mapping[str, Any] | None = None,
+        roles: Iterable[str] = (),
     ) -> None:
         """Let a call go out. `arguments` changes some or all of its arguments."""
-        await requests.decide(self._engine, self.id, request_id, "approved", by, note, arguments)
+        await requests.decide(self._engine, self.id, request_id, "approved", by, note, roles, arguments)
 
-    async def deny(self, request_id: str, *, by: str | None = None, note: str | None = None) -> None:
-        await requests.decide(self._engine, self.id, request_id, "denied", by, note)
+    async def deny(
+        self, request_id: str, *, by: str | None = None, note: str | None = None, roles: Iterable[str] = ()
+    ) -> None:
+        await requests.decide(self._engine, self.id, request_id, "denied", by, note, roles)
 
-    async def revoke(self, request_id: str, *, by: str | None = None, note: str | None = None) -> None:
+    async def revoke(
+        self, request_id: str, *, by: str | None = None, note: str | None = None, roles: Iterable[str] = ()
+    ) -> None:
         """Take back an approval whose call has not gone out."""
-        await requests.decide(self._engine, self.id, request_id, "revoked", by, note)
+        await requests.decide(self._engine, self.id, request_id, "revoked", by, note, roles)
 
-    async def answer(self, request_id: str, value: object, *, by: str | None = None) -> None:
-        await requests.decide(self._engine, self.id, request_id, "answered", by, None, value)
+    async def answer(
+        self, request_id: str, value: object, *, by: str | None = None, roles: Iterable[str] = ()
+    ) -> None:
+        await requests.decide(self._engine, self.id, request_id, "answered", by, None, roles, value)
 
     # Signals
 

@@ -18,7 +18,8 @@ from perdure.history import check
 from perdure.history.check import CheckReport
 from perdure.run import Run
 from perdure.services import Services
-from perdure.stored.creation import Tags
+from perdure.stored.creation import Tags, checked_tags
+from perdure.stored.notices import notifier_of
 from perdure.upkeep import backup, doctor, prune
 from perdure.upkeep.doctor import Diagnosis
 from perdure.upkeep.prune import Pruned, Retention
@@ -42,6 +43,9 @@ class Runtime:
     `database` is a path, ":memory:" or a postgresql:// URL. With no agents it is a client: it
     reads, sends commands, and starts runs by name for others to execute. `durability="process"`
     drops the fsync, which is safe against a crash of the process but not a power cut.
+
+    `notify` is run with a `Notice` whenever one of these agents opens a request, parks or fails.
+    That is stored, and holds for every worker until one is given another, or False.
     """
 
     def __init__(
@@ -56,6 +60,7 @@ class Runtime:
         clock: Clock | None = None,
         create: bool = True,
         log_payloads: bool = False,
+        notify: Agent[Any, Any] | Literal[False] | None = None,
     ) -> None:
         if durability not in ("full", "process"):
             raise ValueError(f'durability= is "full" or "process", not {durability!r}.')
@@ -63,7 +68,9 @@ class Runtime:
             raise TypeError(f'database is a path, ":memory:" or a postgresql:// URL, not {database!r}.')
         require_count(max_active, "max_active")
         self._database, self._fsync, self._create = database, durability == "full", create
-        self._registry = Registry(agents)
+        listed = [agents] if isinstance(agents, Agent) else agents
+        notifier = notify if notify is None or notify is False else notifier_of(notify)
+        self._registry = Registry([*listed, *([notify] if notify else [])], notifier)
         self._deps, self._max_active, self._clock = deps, max_active, clock or SystemClock()
         self._grace_seconds = seconds(shutdown_grace, "shutdown_grace")
         self._feed = Feed(log_payloads)
@@ -129,9 +136,15 @@ class Runtime:
             self._engine.store, status, agent, version, parent, forked_from, tags, limit, cursor
         )
 
-    async def pending(self, *, limit: int | None = None) -> builtins.list[HumanRequest]:
-        """Every run's open requests, oldest first."""
-        return await requests.pending(self._engine, None, limit)
+    async def pending(
+        self,
+        *,
+        limit: int | None = None,
+        tags: Tags | None = None,
+        approvers: str | Iterable[str] | None = None,
+    ) -> builtins.list[HumanRequest]:
+        """The open requests, oldest first: all, or those of runs with these `tags`, or for these roles."""
+        return await requests.pending(self._engine, None, limit, tags, approvers)
 
     async def workers(self) -> builtins.list[Worker]:
         """The live runtimes on this database that execute agents."""
@@ -164,9 +177,9 @@ class Runtime:
         finally:
             await store.close()
 
-    async def usage(self) -> Usage:
-        """What all runs have spent, pruned and deleted ones included."""
-        return await self._engine.store.usage()
+    async def usage(self, *, tags: Tags | None = None) -> Usage:
+        """What all runs have spent, removed ones included; or the existing runs that have these tags."""
+        return await self._engine.store.usage(checked_tags(tags))
 
     async def prune(self, retention: Retention, *, dry_run: bool = False) -> Pruned:
         """Discard what ended runs hold past its age, in small batches beside live work."""

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Raw, Struct
 
 from perdure.core.operations import EffectClass, Failure, Operation, Progress, Reason, Verdict
 from perdure.core.status import Status
+from perdure.core.turn import StoredRequest
 from perdure.values import notes
 from perdure.values.blobs import unpack
 from perdure_storage.records import EventRow, RunRow, Usage
@@ -125,6 +127,21 @@ class HumanRequest(Struct, frozen=True):
     """The data that came with a question."""
     label: str | None = None
     """The call's key, or the model's id for it."""
+    approvers: str | None = None
+    """The role that may decide it."""
+    tags: dict[str, str] = {}
+    """Its run's own and inherited tags."""
+
+
+class Notice(Struct, frozen=True):
+    """A run has opened a `request`, has parked or has failed. `tags` are its own and inherited ones."""
+
+    kind: Literal["request", "parked", "failed"]
+    run_id: str
+    agent: str
+    tags: dict[str, str]
+    message: str
+    request: HumanRequest | None = None
 
 
 def moment(seconds: float) -> datetime:
@@ -143,6 +160,26 @@ def event_of(run_id: str, row: EventRow, large: Mapping[str, bytes] | None = Non
     """With no `large` values at hand, they stay references."""
     body = row.body if large is None else unpack(row.body, large)
     return Event(run_id, row.seq, moment(row.at), row.kind, notes.read(body))
+
+
+def request_of(id_: str, run_id: str, stored: StoredRequest, tags: Mapping[str, str]) -> HumanRequest:
+    """From a request that refers to no large value."""
+    arguments, approval = notes.read(stored.arguments), stored.kind == "approval"
+    return HumanRequest(
+        id=id_,
+        run_id=run_id,
+        kind="approval" if approval else "question",
+        tool=stored.name if approval else None,
+        arguments=arguments if approval else None,
+        question=None if approval else (arguments or {}).get("question"),
+        expires_at=maybe_moment(stored.expires_at),
+        created_at=moment(stored.at),
+        schema=msgspec.json.decode(stored.schema),
+        details=None if approval else (arguments or {}).get("details"),
+        label=stored.label,
+        approvers=stored.approvers,
+        tags=dict(tags),
+    )
 
 
 def summary_of(row: RunRow) -> RunSummary:

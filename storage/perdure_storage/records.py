@@ -5,8 +5,8 @@ that is written in the same transaction. Bodies are JSON that the store never lo
 Times are seconds since the epoch, and always come from the caller.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -144,6 +144,8 @@ class Stored(Struct):
     events: list[EventRow]
     unread: list[InboxRow]
     ancestors: list[Account]
+    tags: dict[str, str] = {}
+    """Its own tags, and those that it has inherited."""
 
 
 class StatusRow(Struct, frozen=True, gc=False):
@@ -187,7 +189,8 @@ class Extras(Struct, gc=False):
     blobs: dict[str, bytes | None] = {}
     """Large values by SHA-256. None refers to one that is stored already."""
     artifacts: dict[str, bytes] = {}
-    requests: list[tuple[str, bytes]] = []
+    requests: list[tuple[str, bytes, str | None]] = []
+    """Each one's id, its body, and the role that may decide it."""
     decisions: list[tuple[str, bytes]] = []
     sent: list[tuple[str, bytes]] = []
     """For other runs, by id. One for a run that does not exist is dropped."""
@@ -200,6 +203,9 @@ class Extras(Struct, gc=False):
     cancellations: list[Cancellation] = []
     memories: list["MemoryChange"] = []
     children: list["NewRun"] = []
+    permits: list["PermitChange"] = []
+    keys: list["KeyChange"] = []
+    notices: "Notices | None" = None
 
 
 class Guard(NamedTuple):
@@ -238,6 +244,8 @@ class NewRun(Struct):
     origin: str | None = None
     logs: Mapping[str, int] = {}
     """For a fork: how many items of each of its origin's logs it starts with."""
+    tags_from: str | None = None
+    """The run whose tags it inherits, if that is neither its parent nor its origin."""
 
 
 class Post(Struct):
@@ -372,3 +380,64 @@ class Backup(Struct, frozen=True):
     path: str
     runs: int
     parked: int
+
+
+class Quota(Struct, frozen=True, omit_defaults=True):
+    """A limit that is counted in the database. `each` and `fair_by` name tags."""
+
+    name: str
+    calls: int | None = None
+    per: float = 1.0
+    concurrent: int | None = None
+    each: str | None = None
+    fair_by: str | None = None
+
+
+class PermitChange(Struct, frozen=True):
+    """What a run does about one permit. Its `purpose` is a call's id, or is "" for the run's place."""
+
+    purpose: str
+    action: Literal["ask", "dispatch", "begin", "withdraw", "release"]
+    """It is withdrawn if it was never used, and then counts for nothing."""
+    quota: Quota | None = None
+    harmless: bool = False
+    """Whether the call is a read, and so is certainly over once its worker is dead."""
+    at: float = 0.0
+    """When the call began; or, in a release, when it is certainly over."""
+
+
+class KeyChange(Struct, frozen=True):
+    """What a call does about a business key. The bodies are commands, which the store hands on unread."""
+
+    action: Literal["look", "take", "leave", "settle", "undo"]
+    operation: str
+    hash: str = ""
+    if_free: bytes = b""
+    """For a call that looks; and for all who wait, when the holder leaves."""
+    if_taken: bytes = b""
+    if_busy: bytes = b""
+    if_pruned: bytes = b""
+    answer: bytes = b""
+    """From the holder, once its write has succeeded: what every other call of that key is told."""
+    blobs: Sequence[str] = ()
+    """The large values that the answer refers to."""
+
+
+class Notifier(Struct, frozen=True):
+    """The agent that delivers notices. `field` is the part of its state that takes one, or "" for all."""
+
+    agent: str
+    field: str = ""
+
+
+class AgentRow(Struct, frozen=True):
+    """What every process must know of an agent to create its runs and notices, even without its code."""
+
+    name: str
+    queue: Quota | None = None
+    notifier: Notifier | Literal[False] | None = None
+    """None leaves the stored one as it is, and False removes it."""
+
+
+Notices = Callable[[Notifier], list[NewRun]]
+"""Makes the runs that announce a commit, if the run's agent has a notifier."""

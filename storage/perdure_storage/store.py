@@ -1,10 +1,11 @@
 """What the runtime asks of a database. Each verb is one transaction."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
 from perdure_storage.records import (
     Aged,
+    AgentRow,
     Backup,
     Commit,
     Discard,
@@ -12,6 +13,7 @@ from perdure_storage.records import (
     Filter,
     MemoryRow,
     NewRun,
+    Notices,
     Parking,
     Post,
     Receipt,
@@ -85,7 +87,9 @@ class Store(Protocol):
     async def wake(self, wants: Sequence[Want], status: str, reasons: Collection[str] | None) -> None:
         """Make due the unowned runs that have this status for one of these reasons, or with None for any."""
 
-    async def set_aside(self, run_id: str, status: str, reason: str, message: str) -> None:
+    async def set_aside(
+        self, run_id: str, status: str, reason: str, message: str, notices: Notices | None = None
+    ) -> None:
         """Release a run whose events cannot be read or extended, and say why in its row."""
 
     async def workers(self) -> list[Worker]:
@@ -93,6 +97,28 @@ class Store(Protocol):
 
     async def changed(self) -> None:
         """Return once another store may have written since the last return."""
+
+    # Agents' queues and notifiers, and limits for the whole database
+
+    async def declare(self, agents: Sequence[AgentRow], /) -> None:
+        """Store what has changed of these agents, for every process to go by."""
+
+    async def notifiers(self) -> set[str]:
+        """The agents that deliver some agent's notices."""
+
+    async def permits_due(self) -> float | None:
+        """When a limit next needs `grant`."""
+
+    async def grant(self, now: float, news: Callable[[str, bool], bytes]) -> bool:
+        """Grant the permits that there is room for, or return False if another worker is doing that.
+
+        `news(purpose, granted)` makes the command that tells a run.
+        """
+
+    async def reassign_permits(
+        self, own: Collection[str], now: float, news: Callable[[str, bool], bytes]
+    ) -> bool:
+        """Take permits back from agents that have no worker, and let our own queue again. Whether any did."""
 
     # Reading
 
@@ -122,8 +148,20 @@ class Store(Protocol):
 
     async def request(self, request_id: str) -> RequestRow | None: ...
 
-    async def requests(self, run_id: str | None, limit: int | None = None) -> list[RequestRow]:
-        """The open requests, oldest first, of a run and its descendants or of all runs."""
+    async def requests(
+        self,
+        run_id: str | None,
+        limit: int | None = None,
+        tags: Mapping[str, str] | None = None,
+        roles: Collection[str] | None = None,
+    ) -> list[RequestRow]:
+        """The open requests, oldest first, of a run and its descendants or of all runs.
+
+        `tags` keeps those of runs that have or inherit them, and `roles` those that name one as approvers.
+        """
+
+    async def tags(self, run_ids: Collection[str]) -> dict[str, dict[str, str]]:
+        """Each run's own and inherited tags."""
 
     # Memory
 
@@ -163,8 +201,8 @@ class Store(Protocol):
     async def reclaim(self) -> None:
         """Give back the space of what was discarded, and leave no copy of it, where that is up to us."""
 
-    async def usage(self) -> Usage:
-        """What all runs have spent, discarded ones included."""
+    async def usage(self, tags: Mapping[str, str] | None = None) -> Usage:
+        """What all runs have spent, discarded ones included; or the runs that have or inherit these tags."""
 
     async def links(self, key: int) -> list[str]:
         """The hashes of the large values and the artifacts that a run holds."""

@@ -11,13 +11,14 @@ from typing_extensions import TypeVar
 
 from perdure.agents.annotations import signature_of
 from perdure.agents.moves import Step
-from perdure.agents.policies import require_count
+from perdure.agents.policies import Limit, checked_queue, require_count
 from perdure.agents.toolbox import ToolCode
 from perdure.core.state import RunState
 from perdure.values import models
 from perdure.values.codec import Codec, codec_for
 from perdure.values.text import checked_name, choices
 from perdure_actors import Restart
+from perdure_storage.records import Quota
 
 State = TypeVar("State", default=Any)
 Result = TypeVar("Result", default=Any)
@@ -48,6 +49,7 @@ class AgentCode:
     restart: Restart
     max_active: int | None
     versions: dict[str, str]
+    queue: Quota | None = None
     steps: dict[str, Step] = field(default_factory=dict)
     names: dict[Step, str] = field(default_factory=dict)
     start: str | None = None
@@ -83,7 +85,8 @@ class Agent(Generic[State, Result]):
     """A kind of run. Its state is a msgspec Struct, a dataclass or a pydantic model.
 
     `version` is the version of its code and state. `versions` names whatever else decides how it
-    behaves, such as a prompt or a policy, and is recorded with each run.
+    behaves, such as a prompt or a policy, and is recorded with each run. `queue` limits its runs
+    in the whole database.
     """
 
     @overload
@@ -97,6 +100,7 @@ class Agent(Generic[State, Result]):
         restart: Restart = ...,
         max_active: int | None = ...,
         versions: Mapping[str, object] | None = ...,
+        queue: Limit | None = ...,
     ) -> None: ...
     @overload
     def __init__(
@@ -109,6 +113,7 @@ class Agent(Generic[State, Result]):
         restart: Restart = ...,
         max_active: int | None = ...,
         versions: Mapping[str, object] | None = ...,
+        queue: Limit | None = ...,
     ) -> None: ...
 
     def __init__(
@@ -121,6 +126,7 @@ class Agent(Generic[State, Result]):
         restart: Restart = Restart(),  # noqa: B008 (it is frozen)
         max_active: int | None = None,
         versions: Mapping[str, object] | None = None,
+        queue: Limit | None = None,
     ) -> None:
         if not _is_record(state_type):
             raise TypeError(
@@ -140,6 +146,7 @@ class Agent(Generic[State, Result]):
             restart,
             max_active,
             {str(key): str(value) for key, value in (versions or {}).items()},
+            checked_queue(queue),
         )
 
     def __repr__(self) -> str:

@@ -1,11 +1,14 @@
 """How often a tool is tried, and how fast."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
+from perdure.errors import InvalidValue
+from perdure.values.text import checked_name
 from perdure_actors import Backoff, Duration, as_backoff, seconds
+from perdure_storage.records import Quota
 
 
 def require_count(value: Any, name: str) -> None:
@@ -53,12 +56,18 @@ def retry_delay(retry: Retry, attempt: int, error: BaseException) -> float:
 class Limit:
     """At most `calls` starts in any `per` seconds, and `concurrent` calls at once.
 
-    Tools that are given the same object share it. Each runtime counts for itself.
+    Tools that are given the same object share it, and each runtime counts for itself. With `shared`
+    it is counted in the database, over every worker that uses that name. `each` names a tag, and
+    gives each of its values a limit of its own. The values of the tag `fair_by` take turns.
     """
 
     calls: int | None = None
     per: Duration = 1.0
     concurrent: int | None = None
+    _: KW_ONLY
+    shared: str | None = None
+    each: str | None = None
+    fair_by: str | None = None
 
     def __post_init__(self) -> None:
         if self.calls is None and self.concurrent is None:
@@ -67,6 +76,45 @@ class Limit:
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name)
         seconds(self.per, "per")
+        for option in ("shared", "each", "fair_by"):
+            if (name := getattr(self, option)) is not None:
+                checked_name(name, f"A Limit's {option}=")
+        if self.each and self.each == self.fair_by:
+            raise ValueError(
+                f"each={self.each!r} gives every value a limit of its own, so there is nobody to take turns"
+                " with. Give each= or fair_by=, or name two different tags."
+            )
+
+
+def quota(limit: Limit, kind: Literal["calls", "queue"]) -> Quota:
+    """A shared limit as it is stored. A tool's limit and an agent's queue never share a count."""
+    per = seconds(limit.per)
+    return Quota(f"{kind}:{limit.shared}", limit.calls, per, limit.concurrent, limit.each, limit.fair_by)
+
+
+def checked_queue(queue: Limit | None) -> Quota | None:
+    if queue is None:
+        return None
+    if not isinstance(queue, Limit):
+        raise TypeError(f'queue= takes a Limit, such as Limit(concurrent=1, shared="sync"), not {queue!r}.')
+    if not queue.shared:
+        raise ValueError(
+            'A queue is counted in the database, so its Limit needs a name: shared="...".'
+            " To bound the runs that one process executes at once, use max_active=."
+        )
+    return quota(queue, "queue")
+
+
+def checked_approvers(approvers: str | None) -> str | None:
+    if approvers is not None and not isinstance(approvers, str):
+        raise InvalidValue(f'approvers= names one role, such as "finance", not {approvers!r}.')
+    return None if approvers is None else checked_name(approvers, "The role in approvers=")
+
+
+def checked_roles(roles: Iterable[str], option: str = "roles") -> list[str]:
+    if isinstance(roles, str | bytes) or not isinstance(roles, Iterable):
+        raise InvalidValue(f"{option}= takes a list of roles, such as [{str(roles)!r}], not {roles!r}.")
+    return [checked_name(role, "A role") for role in roles]
 
 
 _Errors = type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]

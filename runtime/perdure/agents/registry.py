@@ -1,7 +1,7 @@
 """The agents that a runtime executes, and whether one of them fits a stored run."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -11,7 +11,7 @@ from perdure.errors import InvalidValue
 from perdure.values import notes
 from perdure.values.codec import portable
 from perdure.values.text import choices, storable
-from perdure_storage.records import Want
+from perdure_storage.records import AgentRow, Notifier, Want
 
 
 class IncompatibleCode(Exception):
@@ -32,7 +32,9 @@ class Fit(msgspec.Struct):
 
 
 class Registry:
-    def __init__(self, agents: Iterable[Agent[Any, Any]]) -> None:
+    def __init__(
+        self, agents: Iterable[Agent[Any, Any]], notifier: Notifier | Literal[False] | None = None
+    ) -> None:
         self._codes: dict[tuple[str, int], AgentCode] = {}
         self.newest: dict[str, AgentCode] = {}
         for agent in [agents] if isinstance(agents, Agent) else agents:
@@ -47,6 +49,11 @@ class Registry:
             if code.version > getattr(self.newest.get(code.name), "version", 0):
                 self.newest[code.name] = code
         self.wants = [Want(name, code.version) for name, code in self.newest.items()]
+        self.rows = [
+            AgentRow(name, code.queue, None if notifier and notifier.agent == name else notifier)
+            for name, code in self.newest.items()
+        ]
+        """What every other process must know of them."""
 
     def __contains__(self, code: AgentCode) -> bool:
         return self._codes.get((code.name, code.version)) is code

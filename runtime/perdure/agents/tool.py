@@ -9,7 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_
 from perdure.agents.annotations import takes_context
 from perdure.agents.call import Call
 from perdure.agents.direct import call_unrecorded
-from perdure.agents.policies import Limit, NotAppliedOption, Retry, proof_of_nothing
+from perdure.agents.policies import Limit, NotAppliedOption, Retry, checked_approvers, proof_of_nothing
 from perdure.agents.running import step_context
 from perdure.agents.signature import Function, Signature
 from perdure.agents.toolbox import ToolCode, register
@@ -99,7 +99,7 @@ class Tool(Generic[P, R]):
             code.compensation.undoing, code.compensation.reconcile = True, None
             code.compensation.approval, code.compensation.compensation = False, None
             code.compensation.not_applied = code.compensation.after_recorded = code.compensation.bare = None
-            code.compensation.step_only = False
+            code.compensation.step_only, code.compensation.once = False, None
             return Tool(register(code.compensation))
 
         return decorate if function is None else decorate(function)
@@ -147,6 +147,8 @@ def tool(
     settle: Duration = 2.0,
     version: str | int | None = None,
     not_applied: NotAppliedOption = None,
+    approvers: str | None = None,
+    once: Callable[..., object] | None = None,
 ) -> _Decorator: ...
 
 
@@ -165,17 +167,26 @@ def tool(
     settle: Duration = 2.0,
     version: str | int | None = None,
     not_applied: NotAppliedOption = None,
+    approvers: str | None = None,
+    once: Callable[..., object] | None = None,
 ) -> Any:
     """Make a function, async or sync, into a tool.
 
     `effect` says what to do when an attempt's outcome is unknown: a "read" runs again, an
     "idempotent" call runs again with the same key, and a "write" is reconciled or parks the run.
     `not_applied` gives the exception types, or a predicate over the exception, that prove that
-    an attempt changed nothing. They act as `NotApplied`.
+    an attempt changed nothing. They act as `NotApplied`. `approvers` is the role that may approve it.
+    `once`, a function over its parameters, gives a key for which it is made once in the whole database.
     """
     _checked_effect(effect)
     if fresh and effect != "read":
         raise ValueError('fresh=True makes a call run again, so it needs effect="read".')
+    if checked_approvers(approvers) and not approval:
+        raise ValueError("approvers= says who may approve a call, so it needs approval=True or a predicate.")
+    if once is not None and (not callable(once) or inspect.iscoroutinefunction(once)):
+        raise TypeError(f"once= takes a plain function, such as lambda order_id: order_id, not {once!r}.")
+    if once and effect == "read":
+        raise ValueError('once= guards a write, and a read needs no guard. Leave out once= or effect="read".')
     for option, value, type_ in (("retry", retry, Retry), ("limit", limit, Limit)):
         if value is not None and not isinstance(value, type_):
             raise TypeError(
@@ -213,6 +224,8 @@ def tool(
             approval_ttl=None if approval_ttl is None else seconds(approval_ttl, "approval_ttl"),
             fresh=fresh,
             settle=seconds(settle, "settle"),
+            approvers=approvers,
+            once=Function(once, signature.names) if once else None,
             not_applied=proof_of_nothing(not_applied),
             version=None if version is None else str(version),
         )

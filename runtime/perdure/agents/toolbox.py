@@ -22,7 +22,9 @@ from perdure.agents.policies import Limit, Retry
 from perdure.agents.running import current
 from perdure.agents.signature import Arguments, Function, Signature
 from perdure.core.operations import EffectClass, Intent, Scope
-from perdure.values.codec import Codec, codec_for
+from perdure.errors import InvalidValue
+from perdure.values.codec import Codec, codec_for, plain
+from perdure.values.digest import digest
 from perdure_storage.store import Store
 
 
@@ -51,6 +53,8 @@ class ToolCode:
     compensation: "ToolCode | None" = None
     undoing: bool = False
     """Whether it is a compensation, and so has the signature of the tool that it undoes."""
+    approvers: str | None = None
+    once: Function | None = None
     not_applied: Callable[[BaseException], bool] | None = None
     after_recorded: Callable[[Call[Any], Store], Awaitable[None]] | None = None
     """Tidies up once a success is on disk. A crash may skip it, and its errors are only logged."""
@@ -84,6 +88,20 @@ class ToolCode:
     @property
     def _may_be_sought(self) -> bool:
         return self.effect != "read" and (not self.step_only or bool(self.reconcile or self.compensation))
+
+    def business_key(self, arguments: Arguments, call: Call[Any]) -> str:
+        """The hash under which `once=` guards a call with these arguments."""
+        assert self.once
+        key = self.once(call, arguments)
+        if key is None or key == "":
+            raise InvalidValue(
+                f"The once= of {self.name} gave {key!r}, so the call was not made. It must give a key,"
+                " such as the order's id."
+            )
+        plain(
+            key, f"The once= key of {self.name}"
+        )  # An object with no lasting form would be a new key each time.
+        return digest([self.name, key])
 
     def inputs(self, stored: bytes) -> tuple[Arguments, *tuple[Any, ...]]:
         """What its functions are called with, after the `Call`."""

@@ -15,6 +15,7 @@ from perdure.agents.agent import Agent
 from perdure.agents.annotations import signature_of, takes_context
 from perdure.agents.arguments import ArgumentsCodec, ResultCodec
 from perdure.agents.moves import Done, Fail, Move
+from perdure.agents.policies import Limit
 from perdure.agents.running import calling, step_context
 from perdure.agents.signature import Arguments, Function, Signature, takes_call
 from perdure.errors import InvalidValue
@@ -66,6 +67,7 @@ class _Options(TypedDict, total=False):
     restart: Restart
     max_active: int | None
     versions: Mapping[str, object] | None
+    queue: Limit | None
 
 
 class Workflow(Agent[Mapping[str, Any], R], Generic[P, R]):

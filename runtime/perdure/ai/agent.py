@@ -75,6 +75,7 @@ class ModelAgent(Agent[State, Result]):
         restart: Restart = Restart(),  # noqa: B008 (it is frozen)
         max_active: int | None = None,
         versions: Mapping[str, object] | None = None,
+        queue: Limit | None = None,
     ) -> None:
         if not (isinstance(state_type, type) and issubclass(state_type, Task)):
             raise TypeError(f"state_type= takes a subclass of Task, not {state_type!r}.")
@@ -92,6 +93,7 @@ class ModelAgent(Agent[State, Result]):
             restart=restart,
             max_active=max_active,
             versions=versions,
+            queue=queue,
         )
         self._model = RecordedModel(model, settings, retry, limit)
         self._instructions, self._chat = instructions, chat

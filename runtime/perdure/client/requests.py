@@ -2,13 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from perdure.agents.policies import require_count
+from perdure.agents.policies import checked_roles, require_count
 from perdure.client.watching import row_of
 from perdure.core.commands import judge
 from perdure.core.messages import Decide
@@ -16,34 +16,44 @@ from perdure.core.operations import ABSENT, Decision, Verdict
 from perdure.core.turn import StoredRequest
 from perdure.engine import inbox
 from perdure.engine.engine import Engine
-from perdure.errors import InvalidValue, NotFound, RequestClosed
+from perdure.errors import InvalidValue, NotAllowed, NotFound, RequestClosed
 from perdure.stored import reading
+from perdure.stored.creation import Tags, checked_tags
 from perdure.values import blobs, notes, schema
 from perdure.values.codec import portable
 from perdure.values.document import split
 from perdure.values.text import remark, storable
-from perdure.views import HumanRequest, maybe_moment, moment
+from perdure.views import HumanRequest, request_of
 from perdure_storage.records import RequestRow
 
 _request = msgspec.json.Decoder(StoredRequest).decode
 _decision = msgspec.json.Decoder(Decision).decode
 
 
-async def pending(engine: Engine, run_id: str | None, limit: int | None = None) -> list[HumanRequest]:
+async def pending(
+    engine: Engine,
+    run_id: str | None,
+    limit: int | None = None,
+    tags: Tags | None = None,
+    approvers: str | Iterable[str] | None = None,
+) -> list[HumanRequest]:
     """The open requests. Damaged and expired ones are skipped, and do not count towards `limit`."""
     if limit is not None:
         require_count(limit, "limit")
+    roles = (
+        None if approvers is None else checked_roles([approvers] if isinstance(approvers, str) else approvers)
+    )
     now, wanted = engine.clock.now(), limit
     while True:
-        rows = await engine.store.requests(run_id, wanted)
+        rows = await engine.store.requests(run_id, wanted, checked_tags(tags), roles)
         live = [row for row in rows if _is_open(row, now)]
         if wanted is None or len(rows) < wanted or len(live) >= (limit or 0):
             break
         wanted *= 4
-    found = []
+    found, tags_of = [], await engine.store.tags({row.run_id for row in live[:limit]})
     for row in live[:limit]:
         with contextlib.suppress(reading.Damaged):
-            found.append(await _view(engine, row))
+            found.append(await _view(engine, row, tags_of[row.run_id]))
     return found
 
 
@@ -61,10 +71,18 @@ async def decide(
     verdict: Verdict,
     by: str | None,
     note: str | None,
+    roles: Iterable[str],
     value: Any = None,
 ) -> None:
+    roles = checked_roles(roles)
     row = await _find(engine, run_id, request_id)
-    request, large = await _view(engine, row), dict[str, bytes]()
+    request, large = await _view(engine, row, {}), dict[str, bytes]()
+    if request.approvers is not None and request.approvers not in roles:
+        has = f"has only {', '.join(map(repr, roles))}" if roles else "has been given no role"
+        raise NotAllowed(
+            f"Request {request_id!r} is for the role {request.approvers!r}, and {remark(by) or 'the caller'}"
+            f" {has}. Someone with that role must decide it."
+        )
     if (request.kind == "question") != (verdict == "answered"):
         right = (
             "a question: use answer()"
@@ -100,22 +118,8 @@ async def _find(engine: Engine, run_id: str, request_id: str) -> RequestRow:
     return row
 
 
-async def _view(engine: Engine, row: RequestRow) -> HumanRequest:
-    stored = _request(await reading.unpack(engine.store, row.body))
-    arguments, approval = notes.read(stored.arguments), stored.kind == "approval"
-    return HumanRequest(
-        id=row.id,
-        run_id=row.run_id,
-        kind="approval" if approval else "question",
-        tool=stored.name if approval else None,
-        arguments=arguments if approval else None,
-        question=None if approval else (arguments or {}).get("question"),
-        expires_at=maybe_moment(stored.expires_at),
-        created_at=moment(stored.at),
-        details=None if approval else (arguments or {}).get("details"),
-        label=stored.label,
-        schema=msgspec.json.decode(stored.schema),
-    )
+async def _view(engine: Engine, row: RequestRow, tags: Mapping[str, str]) -> HumanRequest:
+    return request_of(row.id, row.run_id, _request(await reading.unpack(engine.store, row.body)), tags)
 
 
 async def _edited(engine: Engine, row: RequestRow, request: HumanRequest, edits: Any) -> bytes:

@@ -38,7 +38,9 @@ async def start(
     stored, now, tags = document(seed.data, fields), engine.clock.now(), creation.checked_tags(tags)
     created = creation.first_event(seed, budget=allowance(budget, now))
     fingerprint = creation.fingerprint(seed, goal)
-    starter = seed.code if seed.code and engine.scheduler.reserve(seed.agent, seed.code.version) else None
+    queues = seed.code and seed.agent in engine.registry.newest and engine.registry.newest[seed.agent].queue
+    starts_here = seed.code and not queues and engine.scheduler.reserve(seed.agent, seed.code.version)
+    starter = seed.code if starts_here else None
     new, run = creation.first_commit(run_id, created, stored, now, starter=starter)
     new.tags, new.fingerprint = tags, fingerprint
     draft = Draft(starter, seed.state, stored, fields, len(stored), {}) if starter else None

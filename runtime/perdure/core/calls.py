@@ -5,7 +5,7 @@ reconcile or an operator says otherwise. Nothing here lets an unknown write star
 unless its destination removes duplicates.
 """
 
-from perdure.core import budget, matcher
+from perdure.core import budget, matcher, once, permits
 from perdure.core import events as e
 from perdure.core.fold import ONE_CALL
 from perdure.core.live import Live
@@ -29,7 +29,14 @@ def wanted(run: RunState, live: Live, op: Operation) -> bool:
     entry = live.current(run)
     if op.status != "pending" or op.undecided or not entry or entry.ending or op.id not in entry.asks:
         return False
+    if waits_its_turn(run, op) or (op.intent.gated and not op.request):
+        return False
     return op.id not in run.dropped and not matcher.obstacle(run, entry, op.intent)
+
+
+def waits_its_turn(run: RunState, op: Operation) -> bool:
+    """Whether the call waits for a shared limit, or for another call that holds its business key."""
+    return run.waits_for_limit(op.id) or run.waits_for_key(op.id)
 
 
 def repeatable(run: RunState, op: Operation) -> bool:
@@ -56,6 +63,14 @@ def dispatch(run: RunState, live: Live, now: float) -> Outputs:
         if not op.attempts and not op.intent.undoes and (why := budget.refusal(run, live, ONE_CALL, now)):
             yield e.RunParked(why)
             return
+        if op.intent.once and op.status == "pending" and (standing := once.state(run, op)) != "held":
+            yield from once.ask(run, op, "take") if standing != "asked" else ()
+            continue
+        if quota := live.quotas.get(id_):
+            if not permits.has_permit(run, op):
+                yield from permits.ask(run, id_, quota, harmless=op.intent.effect == "read")
+                continue
+            yield from permits.use(id_, op.attempts + 1)
         if op.streamed:
             yield e.Superseded(id_, name, op.attempts)
         yield e.Started(id_, name, op.attempts + 1)

@@ -7,7 +7,7 @@ a refusal whether or not a worker is up, and again in the actor that reads it.
 from msgspec import Raw
 
 from perdure.bounds import MAX_WAITING_SIGNALS
-from perdure.core import budget, calls, waits
+from perdure.core import budget, calls, once, permits, waits
 from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.operations import Decision, Failure, Reason
@@ -34,6 +34,10 @@ def obey(run: RunState, command: m.Command) -> Outputs:
             yield e.SignalConflicted(command.name, command.message_id, command.by)
         case m.Late():
             yield from calls.heard_late(run, command)
+        case m.Grant():
+            yield from permits.heard(run, command)
+        case m.KeyNews():
+            yield from once.heard(run, command)
         case m.Decide():
             yield from _decide(run, command)
         case m.Ended():

@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 
 from perdure.bounds import MAX_UNANSWERED
-from perdure.core import budget, calls, commands, matcher, timing, visits, waits
+from perdure.core import budget, calls, commands, matcher, once, permits, timing, visits, waits
 from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.fold import ONE_STEP
@@ -41,6 +41,10 @@ def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
             yield from calls.reconciled(run, report, now)
         case m.Equipped():
             yield from calls.equipped(run, report)
+        case m.Begun():
+            yield from permits.begun(run, report)
+        case m.EditedKey():
+            yield from once.edited(run, report)
         case m.Output():
             if (op := run.journal.get(report.id)) and op.attempts == report.attempt and not op.final:
                 yield e.Streamed(op.id, op.intent.name, report.attempt, report.chunks, op.intent.label)
@@ -71,6 +75,8 @@ def advance(run: RunState, live: Live, now: float) -> Outputs:
     """
     if run.open:
         yield from waits.settle(run, now)
+    if run.permits or run.keys or live.queue:
+        yield from _review_shared(run, live, now)
     entry = live.current(run)
     revived = timing.revivable(run, live, entry, now) if run.dropped and entry and entry.quiet else ()
     for intent in revived:
@@ -102,6 +108,15 @@ def advance(run: RunState, live: Live, now: float) -> Outputs:
         charge = Usage() if run.waiting or run.interrupts else ONE_STEP
         if why := budget.refusal(run, live, charge, now):
             yield e.RunParked(why)
+    if run.permits or run.keys:
+        yield from _review_shared(run, live, now)
+
+
+def _review_shared(run: RunState, live: Live, now: float) -> Outputs:
+    """Before a turn's work, while finished calls are still in the journal, and again after it."""
+    yield from permits.review(run, live, now)
+    yield from permits.join_queue(run, live)
+    yield from once.review(run)
 
 
 def _recover(run: RunState, live: Live, report: m.Loaded, now: float) -> Outputs:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perdure.core.operations import ABSENT, ClockMark, Decision, Failure, Inherited, Intent, Reason
-from perdure.core.state import ChildGroup, Origin
+from perdure.core.state import ChildGroup, KeyState, Origin
 from perdure_storage.records import Allowance, Usage
 
 
@@ -288,6 +288,7 @@ class Requested(OperationEvent):
     request: str
     expires_at: float | None = None
     schema: Raw = ABSENT
+    approvers: str | None = None
 
 
 class Decided(OperationEvent):
@@ -336,6 +337,21 @@ class Reconciled(Succeeded):
 class Resolved(Succeeded):
     kind = ".resolved"
     by: str | None = None
+
+
+class Deduplicated(Succeeded, kw_only=True):
+    """Another call has made the write for its business key, and it gets that one's result."""
+
+    kind = ".deduplicated"
+    source: str
+
+
+class Rekeyed(OperationEvent):
+    """The business key, and the digest, of the arguments as an approver has edited them."""
+
+    kind = ".rekeyed"
+    hash: str
+    digest: str
 
 
 class Failed(OperationEvent):
@@ -413,6 +429,50 @@ class Revived(OperationEvent):
 
 class Withdrawn(OperationEvent):
     kind = ".withdrawn"
+
+
+# What the whole database shares. A permit's `purpose` is a call's id, or "" for the run's place in a queue.
+
+
+class PermitAsked(Event):
+    kind = "permit.asked"
+    purpose: str
+    limit: str
+
+
+class PermitGranted(Event):
+    kind = "permit.granted"
+    purpose: str
+
+
+class PermitRevoked(Event):
+    """It was granted while no worker had the run's agent. The run keeps its place in line."""
+
+    kind = "permit.revoked"
+    purpose: str
+
+
+class PermitUsed(Event):
+    kind = "permit.used"
+    guarded = True
+    purpose: str
+    attempt: int = 0
+
+
+class PermitReleased(Event):
+    kind = "permit.released"
+    guarded = True
+    purpose: str
+
+
+class KeyChanged(Event):
+    """With no `state`, the call has no more to do with its business key."""
+
+    kind = "key.changed"
+    guarded = True
+    id: str
+    hash: str
+    state: KeyState | None = None
 
 
 def _concrete(base: type[Event]) -> list[type[Event]]:

@@ -8,7 +8,7 @@ import msgspec
 
 from perdure.core import events as e
 from perdure.core.operations import ABSENT, Operation, Progress, Reason, Request
-from perdure.core.state import Outcome, Rollback, RunState
+from perdure.core.state import PLACE, BusinessKey, Outcome, Permit, Rollback, RunState
 from perdure_storage.records import Stored, Usage
 
 ONE_STEP = Usage(steps=1)
@@ -256,6 +256,8 @@ def _end_visit(run: RunState, event: e.VisitEnd) -> None:
         run.last_write = run.churn = 0
     if run.dropped:
         run.dropped = []
+    if run.keys:
+        run.keys = {id_: key for id_, key in run.keys.items() if key.state != "done"}
     run.inherited += event.carried
     run.step = event.next or run.step
     run.visit += 1
@@ -382,6 +384,9 @@ def _succeeded(run: RunState, event: e.Succeeded, at: float) -> None:
     op = _move(run, event, "succeeded")
     if event.signals:
         _reserve(run, op, event.signals)
+    if type(event) is e.Deduplicated:
+        op.source = event.source
+        _note_write(run, op)
     _succeed(run, op, event, at)
     if undone := run.journal.get(op.intent.undoes or ""):
         undone.status = "compensated"
@@ -453,6 +458,11 @@ def _withdrawn(run: RunState, event: e.Withdrawn, at: float) -> None:
         _release(run, op)
 
 
+@_rule
+def _rekeyed(run: RunState, event: e.Rekeyed, at: float) -> None:
+    run.journal[event.id].edited_key = event.hash, event.digest
+
+
 def _move(run: RunState, event: e.OperationEvent, status: Progress) -> Operation:
     op = run.journal[event.id]
     op.status, op.changed, op.stuck, op.overdue, run.waiting = status, run.seq, None, False, False
@@ -474,3 +484,43 @@ def _succeed(run: RunState, op: Operation, event: e.Succeeded | e.Recorded, at: 
     # Reads and values can differ on every entry, so they would let a crashing step count as progress.
     if op.intent.effect != "read" or op.intent.kind not in ("effect", "value", "receive") or op.signals:
         run.crashes = run.deaths = 0
+
+
+# What the whole database shares
+
+
+@_rule
+def _permit_asked(run: RunState, event: e.PermitAsked, at: float) -> None:
+    run.permits[event.purpose] = Permit(event.limit)
+
+
+@_rule
+def _permit_granted(run: RunState, event: e.PermitGranted, at: float) -> None:
+    # A run joins its queue as it is created, so it may be granted a place that it has not asked for.
+    run.permits.setdefault(event.purpose, Permit("")).granted = True
+    run.waiting &= event.purpose == PLACE
+
+
+@_rule
+def _permit_revoked(run: RunState, event: e.PermitRevoked, at: float) -> None:
+    run.permits[event.purpose].granted = False
+
+
+@_rule
+def _permit_used(run: RunState, event: e.PermitUsed, at: float) -> None:
+    run.permits[event.purpose].attempt = event.attempt
+
+
+@_rule
+def _permit_released(run: RunState, event: e.PermitReleased, at: float) -> None:
+    del run.permits[event.purpose]
+
+
+@_rule
+def _key_changed(run: RunState, event: e.KeyChanged, at: float) -> None:
+    run.waiting &= not run.waits_for_key(event.id)
+    if event.state is None:
+        del run.keys[event.id]
+    else:
+        settled = run.journal[event.id].changed if event.state == "done" else 0
+        run.keys[event.id] = BusinessKey(event.hash, event.state, settled)

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 from perdure.core.events import VisitEnd
 from perdure.core.operations import ABSENT, ClockMark, Failure, Intent, Reason
 from perdure.core.state import ChildGroup, RunState
-from perdure_storage.records import Account, LogRow, MemoryChange, NewRun
+from perdure_storage.records import Account, LogRow, MemoryChange, NewRun, Quota
 
 
 @final
@@ -28,6 +28,7 @@ class Ask(Struct, gc=False):
     fresh: Literal["no", "unless_used", "always"] = "no"
     successor: str | None = None
     """The id that the next equal call would have."""
+    approvers: str | None = None
     drain: bool = False
     emits: bool = False
     """Whether the result is a chunk for the run's stream."""
@@ -112,6 +113,12 @@ class Live(Struct):
     """The calls whose tool is at hand, and whether each must queue for a limit."""
     queued: dict[str, bool] = {}
     """The calls that queue for a limit, and whether each has reached the front."""
+    quotas: dict[str, Quota] = {}
+    """The calls whose tool has a limit that is counted in the database."""
+    queue: Quota | None = None
+    """The queue of the run's agent, if this process has its code."""
+    tags: dict[str, str] = {}
+    """The run's own tags, and those that it has inherited."""
     accounts: list[Account] = []
     """The budget accounts of the run and its ancestors, less `run.usage`, which is added on use."""
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from msgspec import Raw
 
 from perdure.core import events as e
-from perdure.core import waits
+from perdure.core import once, waits
 from perdure.core.live import Ask, Entry
 from perdure.core.messages import Create, Ended, Send, Watch
 from perdure.core.operations import REPEATED, Inherited, Intent, Operation, Reason
@@ -35,6 +35,8 @@ def match(run: RunState, entry: Entry, ask: Ask, now: float) -> Outputs:
     elif op:
         if outdated(run, entry, ask, op):
             yield _record(ask) if intent.kind == "value" else e.Reopened(op.id, intent.name)
+        elif op.intent.gated and op.status == "pending" and not op.request:
+            yield from _request_if_free(run, ask, op, now)
         return
     if intent.effect == "read":
         yield from _open(run, ask, now)
@@ -137,9 +139,12 @@ def _open(run: RunState, ask: Ask, now: float) -> Outputs:
     elif ask.group:
         yield e.Spawned(id_, name, intent, Raw(e.encode(ask.group.name)), brood=ask.group)
         yield Create(ask.children)
+    elif intent.gated:
+        yield e.Opened(id_, name, intent)
+        yield from _request_if_free(run, ask, run.journal[id_], now)
     elif ask.schema:
         yield e.Opened(id_, name, intent)
-        yield e.Requested(id_, name, f"{id_[:20]}-{run.seq + 1}", due, ask.schema)
+        yield _request(run, ask, now)
     else:
         yield e.Opened(id_, name, intent, due)
         if ask.drain:
@@ -149,6 +154,21 @@ def _open(run: RunState, ask: Ask, now: float) -> Outputs:
         elif intent.kind == "join":
             gone = Outcome("failed", Reason("deleted", "It has been deleted."), ("", 0))
             yield Send(name, Watch(run.id), bounce=Ended(name, gone))
+
+
+def _request(run: RunState, ask: Ask, now: float) -> e.Requested:
+    id_, expires_at = ask.intent.id, ask.until if ask.timeout is None else now + ask.timeout
+    return e.Requested(
+        id_, ask.intent.name, f"{id_[:20]}-{run.seq + 1}", expires_at, ask.schema, ask.approvers
+    )
+
+
+def _request_if_free(run: RunState, ask: Ask, op: Operation, now: float) -> Outputs:
+    """Nobody is asked to approve a write that has been made, or is being made, for the same business key."""
+    if (standing := once.state(run, op)) is None:
+        yield from once.ask(run, op, "look")
+    elif standing == "free":
+        yield _request(run, ask, now)
 
 
 def _reply(run: RunState, ask: Ask) -> Outputs:

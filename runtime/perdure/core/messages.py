@@ -89,6 +89,26 @@ class Late(_Command):
     error: Failure | None = None
 
 
+class Grant(_Command):
+    """The permit for this purpose is the run's, or with `granted` false has been taken back."""
+
+    purpose: str
+    granted: bool = True
+
+
+class KeyNews(_Command):
+    """How a business key stands: for one `operation` that asked, or else for all that wait for it."""
+
+    hash: str
+    state: Literal["free", "busy", "held", "settled", "pruned"]
+    operation: str | None = None
+    source: str = ""
+    """Once settled: the call that made the write, with the `digest` of its arguments and its outcome."""
+    digest: str = ""
+    result: Raw = ABSENT
+    error: Failure | None = None
+
+
 class SetBudget(_Command):
     budget: Allowance | None = None
 
@@ -127,6 +147,8 @@ Command = (
     | Signal
     | Duplicate
     | Late
+    | Grant
+    | KeyNews
     | SetBudget
     | Recheck
     | Dequeue
@@ -258,6 +280,22 @@ class ReconcileReport(Struct):
     """Whether we stopped the reconcile. That does not count as a failed check."""
 
 
+class Begun(Struct):
+    """A call under a shared rate limit has really begun, a commit later than its dispatch."""
+
+    id: str
+    attempt: int
+    at: float
+
+
+class EditedKey(Struct):
+    """The business key of a call whose arguments an approver has edited, or why it has none."""
+
+    id: str
+    key: tuple[str, str] | None = None
+    error: Failure | None = None
+
+
 class Equipped(Struct):
     """An unknown write's tool has been looked for. `lack` says why this process cannot settle the write."""
 
@@ -265,7 +303,19 @@ class Equipped(Struct):
     lack: Reason | None = None
 
 
-Report = Loaded | Fitted | Inherit | Dropped | Output | Note | Attempted | ReconcileReport | Equipped
+Report = (
+    Loaded
+    | Fitted
+    | Inherit
+    | Dropped
+    | Output
+    | Note
+    | Attempted
+    | ReconcileReport
+    | Equipped
+    | Begun
+    | EditedKey
+)
 
 TICK: Final = "tick"
 """Asks the actor to take a turn, because something in memory has changed or time has passed."""

@@ -81,6 +81,10 @@ class Intent(Struct, frozen=True, omit_defaults=True, gc=False):
     """Which of the tools of that name makes the write. See `toolbox`."""
     label: str | None = None
     """What the caller knows the call by, such as a model's id for it."""
+    once: str | None = None
+    """The hash of its business key."""
+    gated: bool = False
+    """With `once`: whether it needs approval, which is asked for only when its key is known to be free."""
 
     @property
     def findable(self) -> bool:
@@ -131,6 +135,8 @@ class Operation(Struct, omit_defaults=True, gc=False):
     """The name and seq of each signal that it has reserved."""
     source: str | None = None
     """The earlier write whose result it reuses."""
+    edited_key: tuple[str, str] | None = None
+    """With `once`, after an approver's edit: the hash of the key, and the digest of the arguments."""
     attempts: int = 0
     excused: int = 0
     """Attempts that do not count against the limit."""
@@ -168,6 +174,14 @@ class Operation(Struct, omit_defaults=True, gc=False):
         """What the tool is given: the approver's edit, if there is one."""
         decision = self.request and self.request.decision
         return decision.value if decision and decision.value else self.intent.arguments
+
+    @property
+    def business_key(self) -> tuple[str, str] | None:
+        """The hash and the digest for the arguments that go out. None until an edit has been worked out."""
+        decision = self.request and self.request.decision
+        if decision and decision.value:
+            return self.edited_key
+        return (self.intent.once, self.intent.digest) if self.intent.once else None
 
     @property
     def undecided(self) -> bool:

@@ -57,6 +57,31 @@ class Origin(Struct, omit_defaults=True):
     reused: list[str] = []
 
 
+PLACE = ""
+"""The purpose of the permit that is a run's place in its agent's queue. A call's permit has the call's id."""
+
+
+class Permit(Struct, omit_defaults=True):
+    """What a run has, or waits for, of a limit that is counted in the database."""
+
+    limit: str
+    granted: bool = False
+    attempt: int | None = None
+    """Once it is in use: for which attempt of its call. A run's place has 0."""
+
+
+KeyState = Literal["asked", "free", "busy", "held", "done"]
+
+
+class BusinessKey(Struct, omit_defaults=True):
+    """How a call stands with the key that `once=` gave it."""
+
+    hash: str
+    state: KeyState
+    settled: int = 0
+    """When `done`: the call's `changed` when its result was shared."""
+
+
 class Rollback(Struct, frozen=True):
     to: int
 
@@ -133,12 +158,23 @@ class RunState(Struct, omit_defaults=True):
     watchers: list[str] = []
     origin: Origin | None = None
 
+    # What the whole database shares
+    permits: dict[str, Permit] = {}
+    keys: dict[str, BusinessKey] = {}
+    """By the id of the call."""
+
     budget: Allowance | None = None
     usage: Usage = Usage()
 
     @property
     def ended(self) -> bool:
         return self.outcome is not None and self.rollback is None
+
+    def waits_for_limit(self, purpose: str) -> bool:
+        return (permit := self.permits.get(purpose)) is not None and not permit.granted
+
+    def waits_for_key(self, id_: str) -> bool:
+        return (key := self.keys.get(id_)) is not None and key.state == "busy"
 
     def unfinished(self) -> list[Operation]:
         return [self.journal[id_] for id_ in self.open]

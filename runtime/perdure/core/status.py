@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from perdure.core.operations import Operation, Reason
-from perdure.core.state import RunState
+from perdure.core.state import PLACE, RunState
 from perdure_storage.records import StatusRow
 
 CODE_REASONS = frozenset(
@@ -63,12 +63,15 @@ def status(run: RunState) -> tuple[Status, Reason | None]:
         return Status.NEEDS_ATTENTION, reason
     if run.paused and not run.rollback:
         return _PAUSED
+    if run.permits and run.waits_for_limit(PLACE):
+        why = Reason("limit", f"Waiting for a place in the queue {run.permits[PLACE].limit}.")
+        return Status.WAITING_FOR_EXTERNAL_EVENT if run.started else Status.CREATED, why
     if run.waiting:
         awaited = set(run.awaited)
         waits = [op for op in run.unfinished() if op.id in awaited]
         if asked := next((op for op in waits if op.undecided), None):
-            return Status.WAITING_FOR_HUMAN, _waiting_for(asked)
-        return Status.WAITING_FOR_EXTERNAL_EVENT, _waiting_for(waits[0])
+            return Status.WAITING_FOR_HUMAN, _waiting_for(run, asked)
+        return Status.WAITING_FOR_EXTERNAL_EVENT, _waiting_for(run, waits[0])
     return _RUNNING if run.started or run.rollback else _CREATED
 
 
@@ -86,11 +89,15 @@ def status_row(run: RunState) -> StatusRow:
     return StatusRow(now, code, message, run.version, run.deaths, run.ended, run.budget)
 
 
-def _waiting_for(op: Operation) -> Reason:
+def _waiting_for(run: RunState, op: Operation) -> Reason:
     name = op.intent.name
     match op.intent.kind:
         case "effect" if op.undecided:
             return Reason("approval", f"Waiting for a person to approve {name}.")
+        case "effect" if run.waits_for_limit(op.id):
+            return Reason("limit", f"Waiting for the limit {run.permits[op.id].limit} to let {name} through.")
+        case "effect" if run.waits_for_key(op.id):
+            return Reason("once", f"Waiting for another call of {name}, with the same key, to be settled.")
         case "effect":
             return Reason("retry", f"Waiting to try {name} again.")
         case "question":

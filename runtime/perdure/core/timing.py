@@ -3,7 +3,7 @@
 from perdure.core import budget, calls, matcher, waits
 from perdure.core.live import Entry, Live
 from perdure.core.operations import Intent, Operation
-from perdure.core.state import RunState
+from perdure.core.state import PLACE, RunState
 from perdure.core.status import CODE_REASONS, held
 
 LINGER_SECONDS = 10.0
@@ -12,14 +12,18 @@ DIVERGENCE_SECONDS = 2.0
 """How long a blocked step gets to ask for its earlier writes again, before the run parks as diverged."""
 CATCH_UP_SECONDS = 0.25
 """How long a re-entered step gets to ask for its earlier waits again, before they are withdrawn."""
+GRANT_SECONDS = 0.05
+"""How long a step stays in memory for a permit, so that a limit with room does not cost a re-entry."""
 SETTLING_SPINS = 25
 """How many turns of the event loop a step gets to ask for something, before it is taken to be blocked."""
 
 
-def is_wait(op: Operation, now: float) -> bool:
+def is_wait(run: RunState, op: Operation, now: float) -> bool:
     """Whether the run can wait for this operation on disk, with no actor."""
     if op.status != "pending":
         return False
+    if calls.waits_its_turn(run, op):
+        return True
     return op.intent.kind != "effect" or op.undecided or (op.due or 0) > now + LINGER_SECONDS
 
 
@@ -78,12 +82,14 @@ def patience(run: RunState, live: Live, entry: Entry, now: float) -> float | Non
         return 0.0
     if matcher.divergence(run, entry):
         return 0.0 if live.stopping else DIVERGENCE_SECONDS
-    return CATCH_UP_SECONDS if stale(run, entry) else 0.0
+    if stale(run, entry):
+        return CATCH_UP_SECONDS
+    return GRANT_SECONDS if run.permits and any(map(run.waits_for_limit, entry.asks)) else 0.0
 
 
 def ready(run: RunState) -> bool:
     """Whether the step has something to do."""
-    return not (run.waiting or run.queued or run.crash or held(run))
+    return not (run.waiting or run.queued or run.crash or held(run) or run.waits_for_limit(PLACE))
 
 
 def refit_due(run: RunState, live: Live) -> bool:

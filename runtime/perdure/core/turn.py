@@ -11,9 +11,20 @@ from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.core.waits import Output
 from perdure.values import blobs
-from perdure_storage.records import Cancellation, Commit, EventRow, Extras, LogRow, MemoryChange, Usage
+from perdure_storage.records import (
+    Cancellation,
+    Commit,
+    EventRow,
+    Extras,
+    KeyChange,
+    LogRow,
+    MemoryChange,
+    PermitChange,
+    Usage,
+)
 
 _NOTHING = Usage()
+_TROUBLE = (e.RunParked, e.Stuck, e.RunFailed)
 _OPENINGS = (e.Opened, e.Recorded)
 
 
@@ -28,18 +39,35 @@ class StoredRequest(msgspec.Struct, omit_defaults=True):
     at: float
     expires_at: float | None = None
     label: str | None = None
+    approvers: str | None = None
 
 
 class Turn:
     """Applies events to the run as they come. If the commit fails, the run must be loaded again."""
 
-    __slots__ = ("_blobs", "_extras", "_seq", "_usage", "before", "guarded", "now", "rows", "run")
+    __slots__ = (
+        "_blobs",
+        "_extras",
+        "_seq",
+        "_usage",
+        "before",
+        "guarded",
+        "now",
+        "requests",
+        "rows",
+        "run",
+        "trouble",
+    )
 
     def __init__(self, run: RunState, now: float, large: Mapping[str, bytes]) -> None:
         self.run = run
         self.now = now
         self.rows: list[EventRow] = []
         self.guarded = False
+        self.requests: list[tuple[str, StoredRequest]] = []
+        """Those that the turn has opened, by id."""
+        self.trouble: e.RunParked | e.Stuck | e.RunFailed | None = None
+        """The last event of the turn that calls for a person."""
         self.before: dict[str, Operation | None] = {}
         """Each operation that the turn has changed, as it is on disk. None is one that the turn opened."""
         self._seq = run.seq
@@ -71,6 +99,10 @@ class Turn:
                 self.extras.children += output.children
             elif type(output) is MemoryChange:
                 self.extras.memories.append(output)
+            elif type(output) is PermitChange:
+                self.extras.permits.append(output)
+            elif type(output) is KeyChange:
+                self.extras.keys.append(output)
 
     def commit(self, key: int, logs: Iterable[LogRow] = ()) -> Commit:
         run, before = self.run, self._usage
@@ -87,6 +119,8 @@ class Turn:
         body = e.encode(event)
         fold.apply(run, event, self.now)
         self.rows.append(EventRow(run.seq, self.now, kind, body))
+        if isinstance(event, _TROUBLE):
+            self.trouble = event
         if event.guarded:
             self.guarded = True
         if blobs.refers(body):
@@ -113,8 +147,12 @@ class Turn:
                 self.now,
                 event.expires_at,
                 intent.shown_label,
+                event.approvers,
             )
-            self.extras.requests.append((event.request, e.encode(request)))
+            self.extras.requests.append((event.request, e.encode(request), event.approvers))
+            self.requests.append((event.request, request))
         elif type(event) is e.Decided:
             self.extras.decisions.append((event.request, e.encode(event.decision)))
+        elif intent.undoes and isinstance(event, e.Succeeded):  # That frees the write's business key, if any.
+            self.extras.keys.append(KeyChange("undo", intent.undoes))
         return intent.kind + event.kind if event.kind[0] == "." else event.kind

@@ -57,7 +57,7 @@ def suspend(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
     asked = [run.journal.get(id_) for id_ in entry.asks]
     if any(op and op.final for op in asked):
         return  # A released signal has reached the step.
-    awaited = [op for op in asked if op and is_wait(op, now)]
+    awaited = [op for op in asked if op and is_wait(run, op, now)]
     if len(awaited) < len(asked):
         yield e.RunSuspended()
         return

@@ -8,9 +8,9 @@ from perdure.core import events as e
 from perdure.core.messages import Broadcast, CancelFamily, Create, Dropped, Send
 from perdure.core.operations import Decision, Failure, Operation, Reason
 from perdure.core.state import ChildGroup, RunState
-from perdure_storage.records import MemoryChange
+from perdure_storage.records import KeyChange, MemoryChange, PermitChange
 
-Output = e.Event | Send | Broadcast | CancelFamily | Create | MemoryChange
+Output = e.Event | Send | Broadcast | CancelFamily | Create | MemoryChange | PermitChange | KeyChange
 Outputs = Iterator[Output]
 
 EAGER = "first_failure"

@@ -86,6 +86,7 @@ class Engine:
         await self.store.open(list(self.registry.newest))
         try:
             if self.registry.newest:
+                await self.store.declare(self.registry.rows)
                 await self.store.reap()
                 await self.store.wake(self.registry.wants, Status.NEEDS_ATTENTION, CODE_REASONS)
             async with _until_given_up() as deadline, self.supervisor:

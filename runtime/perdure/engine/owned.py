@@ -16,6 +16,7 @@ from perdure.runner.actor import RunActor
 from perdure.runner.limiter import Limiters
 from perdure.runner.tasks import Tasks
 from perdure.services import Services
+from perdure.stored.notices import Announcement
 from perdure.stored.retry import patiently
 from perdure.values import blobs
 from perdure.working.draft import Draft
@@ -86,25 +87,28 @@ class OwnedRuns:
             raise
         self._feed.publish(new.id, new.commit, time.perf_counter() - began)
         if draft is None:
-            self._wakeup.wake()
+            self._wakeup.wake(inbox=True)  # It may have joined a queue.
             return
         found = self.actors.get(new.id)
         actor = self.adopt(new.id, new.agent, run.version, admitted=True)
         if found is None:
-            actor.seed(run, key, draft)
+            actor.seed(run, key, draft, new.tags)
 
     # What actors report
 
     def committed(self, actor: RunActor, commit: Commit, seconds: float) -> None:
         self._feed.publish(actor.run_id, commit, seconds)
         if extras := commit.extras:
-            for child in extras.children:
+            notices = extras.notices.made if isinstance(extras.notices, Announcement) else []
+            for child in (*extras.children, *notices):
                 self._feed.publish(child.id, child.commit, seconds)
             if extras.release and actor.deaths > MAX_INNOCENT_DEATHS:
                 self._scheduler.expect_suspects()
             if extras.sent or extras.broadcasts or extras.cancellations:
                 self._wakeup.wake(inbox=True)
-            elif extras.children or extras.wake_at is not None:
+            elif extras.permits or extras.keys or extras.children or notices:
+                self._wakeup.wake(inbox=True)  # A new run may have joined a queue.
+            elif extras.wake_at is not None:
                 self._wakeup.wake()
 
     def at_checkpoint(self, actor: RunActor) -> None:
@@ -130,7 +134,12 @@ class OwnedRuns:
             f"The run's record cannot be used ({why.type}: {why.message}). Restore a backup, or delete it."
         )
         run_id = actor.run_id
-        await patiently(lambda: self._store.set_aside(run_id, Status.NEEDS_ATTENTION, "damaged", message))
+        tags = (await patiently(lambda: self._store.tags([run_id])))[run_id]
+        told = Announcement(run_id, actor.agent, tags, self._services.clock.now(), ("parked", message))
+        await patiently(
+            lambda: self._store.set_aside(run_id, Status.NEEDS_ATTENTION, "damaged", message, told)
+        )
+        self._wakeup.wake(inbox=True)
 
     def report_late(self, run_id: str, news: Late, large: dict[str, bytes]) -> None:
         """Post news of a write that this process was making to a run that now has another owner."""

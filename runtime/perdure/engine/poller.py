@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from perdure.core.status import Status
 from perdure.engine.feed import Feed
 from perdure.engine.owned import OwnedRuns
+from perdure.engine.permits import Permits
 from perdure.engine.scheduler import Scheduler
 from perdure.engine.wakeup import Wakeup
 from perdure.runner import clockwatch
@@ -17,6 +18,7 @@ from perdure_storage.errors import StorageError
 _log = logging.getLogger("perdure.storage")
 
 REAP_SECONDS = 0.25
+REASSIGN_SECONDS = 1.0
 FAULT_SECONDS = 0.25
 
 
@@ -28,14 +30,18 @@ class Poller:
     ) -> None:
         self._services, self._store, self._registry = services, services.store, services.registry
         self._wakeup, self._scheduler, self._owned, self._feed = wakeup, scheduler, owned, feed
+        self._permits = Permits(services, wakeup)
         self._leaving = False
 
     async def __aenter__(self) -> None:
         self._owner, self._clock_mark = self._store.owner, clockwatch.mark(self._services)
-        duties = [self._follow_changes, *([self._reap] if self._registry.newest else [])]
+        duties = [
+            self._follow_changes,
+            *([self._reap, self._reassign_permits] if self._registry.newest else []),
+        ]
         self._duties = [asyncio.create_task(self._keep(duty)) for duty in duties]
         self._claimer = asyncio.create_task(self._keep(self._find_work))
-        self._wakeup.wake()
+        self._wakeup.wake(inbox=True)
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._leaving = True
@@ -45,7 +51,10 @@ class Poller:
             self._claimer.cancel()
         # Wake it rather than cancel it: a claim under way must finish, or its runs would stay owned.
         self._wakeup.wake()
-        await asyncio.wait([*self._duties, self._claimer])
+        try:
+            await asyncio.wait([*self._duties, self._claimer])
+        finally:
+            self._permits.close()
 
     async def _keep(self, duty: Callable[[], Awaitable[None]]) -> None:
         """Repeat a duty until the runtime closes, whatever it raises."""
@@ -63,6 +72,8 @@ class Poller:
         if self._leaving:
             return
         if self._registry.newest:
+            if inbox:
+                await self._permits.grant()
             await self._scheduler.claim(self._owned.adopt)
         if strays:
             for run_id, agent in await self._store.owned(with_unread=False):
@@ -91,6 +102,10 @@ class Poller:
             for actor in self._owned.actors.values():
                 actor.notify()
         await self._follow_clock()
+
+    async def _reassign_permits(self) -> None:
+        await self._permits.reassign()
+        await asyncio.sleep(REASSIGN_SECONDS)
 
     async def _follow_clock(self) -> None:
         """If the system clock has jumped back, wake the runs whose retries or reconciles would be late."""

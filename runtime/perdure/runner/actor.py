@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from typing import Protocol
 
 from perdure.core import calls, timing
@@ -78,6 +79,8 @@ class RunActor(Actor[Message]):
         """Set when the run has ended or the actor has gone, to the outcome if the run completed."""
         self._host, self._services, self._tasks = host, services, tasks
         self._live = Live(max_restarts=restart.max_restarts, admitted=admitted)
+        if code := services.registry.newest.get(agent):
+            self._live.queue = code.queue
         self._record = RunRecord(services.store, services.clock, run_id, self._live)
         self._attempts = Attempts(services, tasks, limiters, self._record, self.mailbox.send)
         self._stepper = Stepper(services, tasks, self._record, self.mailbox.send, self._attempts)
@@ -105,9 +108,9 @@ class RunActor(Actor[Message]):
         """Its slot has been taken away."""
         self._live.admitted = False
 
-    def seed(self, run: RunState, key: int, draft: Draft) -> None:
+    def seed(self, run: RunState, key: int, draft: Draft, tags: Mapping[str, str]) -> None:
         """Begin with a run that was created a moment ago, and need not be read back."""
-        self._record.seed(run, key)
+        self._record.seed(run, key, tags)
         self._stepper.draft = draft
 
     def notify(self) -> None:
@@ -197,6 +200,8 @@ class RunActor(Actor[Message]):
             self._attempts.committed()
         if again:
             self.mailbox.send(TICK)
+        if commit and commit.extras and commit.extras.keys:  # The answer is in the inbox already.
+            self.notify()
         self._react(turn.now)
 
     def _decide(self, reports: list[Report], again: bool) -> tuple[Turn, Commit | None]:

@@ -16,7 +16,7 @@ from perdure.agents.running import calling
 from perdure.agents.signature import Function
 from perdure.agents.toolbox import ToolCode
 from perdure.core.failures import failure
-from perdure.core.messages import Attempted, Late, ReconcileReport
+from perdure.core.messages import Attempted, Begun, Late, ReconcileReport
 from perdure.core.operations import ABSENT, Failure, Operation
 from perdure.errors import NeverApplied, NotApplied
 from perdure.runner.limiter import Limiter
@@ -118,7 +118,7 @@ class Attempt:
             stored = await patiently(lambda: unpack(services.store, bytes(arguments), self._record.blobs))
             inputs = tool.inputs(stored)
             if self._limiter and not self._in_limiter:
-                await self._limiter.enter(self._record.run.agent)
+                await self._limiter.enter(self._record.run.agent, self._record.live.tags)
                 self._in_limiter = True
             if (timeout := tool.timeout) is not None:
                 # On PostgreSQL another worker may take us for dead. It then counts the timeout from the
@@ -131,6 +131,8 @@ class Attempt:
             if self._limiter:
                 self._limiter.begin()
             self._begun = True
+            if tool.limit and tool.limit.shared and tool.limit.calls and not self.reconciling:
+                self._send(Begun(intent.id, self._number, services.clock.now()))
             call = Call(
                 idempotency_key=intent.id,
                 attempt=self._number,

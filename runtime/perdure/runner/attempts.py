@@ -5,9 +5,12 @@ import contextlib
 import contextvars
 from collections.abc import Callable
 
+from perdure.agents.call import Call
+from perdure.agents.policies import quota
 from perdure.agents.toolbox import ToolCode
 from perdure.core import calls, timing
-from perdure.core.messages import TICK, Attempted, Equipped, Late, ReconcileReport, Report
+from perdure.core.failures import failure
+from perdure.core.messages import TICK, Attempted, EditedKey, Equipped, Late, ReconcileReport, Report
 from perdure.core.operations import Operation, Reason
 from perdure.core.state import RunState
 from perdure.core.status import CODE_REASONS
@@ -19,7 +22,8 @@ from perdure.runner.tasks import Tasks
 from perdure.services import Services
 from perdure.steps import finding
 from perdure.steps.visit import enter
-from perdure.stored.reading import Damaged
+from perdure.stored.reading import Damaged, unpack
+from perdure.stored.retry import patiently
 
 
 class Attempts:
@@ -38,18 +42,24 @@ class Attempts:
         """The writes of unknown outcome whose tool is being looked for."""
         self._sought: dict[str, int] = {}
         """The writes already searched for, with their `changed` then, so that no search is repeated."""
+        self._rekeyed: set[tuple[str, int]] = set()
+        """The edited calls, with their `changed`, whose business key has been asked for."""
         self._tickets: dict[str, tuple[asyncio.Task[None], Limiter]] = {}
 
     def equip(self, id_: str, tool: ToolCode, context: contextvars.Context) -> None:
         """Say which tool makes a call, and in which context variables."""
         self._tools[id_] = tool, context
-        self._live.equipped[id_] = tool.limit is not None
+        self._live.equipped[id_] = tool.limit is not None and not tool.limit.shared
+        if tool.limit and tool.limit.shared:
+            self._live.quotas[id_] = quota(tool.limit, "calls")
 
     def forget(self) -> None:
         """The visit has ended."""
         self._tools.clear()
         self._sought.clear()
         self._live.equipped.clear()
+        self._live.quotas.clear()
+        self._rekeyed.clear()
 
     def note(self, report: Report) -> None:
         if isinstance(report, ReconcileReport) or (isinstance(report, Attempted) and report.how != "overdue"):
@@ -71,6 +81,8 @@ class Attempts:
                 self._launch(op, now)
             elif op.status == "unknown" and live.admitted and not live.stopping:
                 self._settle(run, op, now)
+            elif op.intent.once and not op.business_key and op.id in self._tools:
+                self._rekey(op)
         entry = live.current(run)
         asked = entry.asks if entry and not entry.ending else ()
         for id_, attempt in list(self._running.items()):
@@ -118,7 +130,9 @@ class Attempts:
         tool, context = self._tools[op.id]
         if op.status == "started" and op.id in self._tickets:
             del self._tickets[op.id], self._live.queued[op.id]
-        limiter = self._limiters.of(tool.limit) if tool.limit else None
+        limiter = (
+            self._limiters.of(tool.limit, self._live.tags) if tool.limit and not tool.limit.shared else None
+        )
         self._live.running.add(op.id)
         self._running[op.id] = Attempt(
             self._services, self._tasks, self._record, self._send, op, tool, context.copy(), limiter, now
@@ -144,6 +158,26 @@ class Attempts:
             self._send(Equipped(op.id, lack))
         elif (op.check_at or 0) <= now:
             self._launch(op, now)
+
+    def _rekey(self, op: Operation) -> None:
+        """Work out the business key of the arguments as an approver has edited them."""
+        tool, context = self._tools[op.id]
+
+        async def work() -> None:
+            try:
+                large, store = self._record.blobs, self._services.store
+                arguments = tool.inputs(await patiently(lambda: unpack(store, bytes(op.arguments), large)))[0]
+                about = Call(
+                    idempotency_key=op.id, attempt=0, run_id=self._record.run_id, deps=self._services.deps
+                )
+                hash_ = tool.business_key(arguments, about) if tool.once else op.intent.once
+                self._send(EditedKey(op.id, (hash_ or "", tool.signature.store(arguments, {})[1].digest)))
+            except Exception as error:
+                self._send(EditedKey(op.id, error=failure(error)))
+
+        if (op.id, op.changed) not in self._rekeyed:
+            self._rekeyed.add((op.id, op.changed))
+            self._tasks.start(work(), context.copy())
 
     def _lack(self, run: RunState, op: Operation) -> Reason | None:
         """Why this process cannot settle an unknown outcome."""
@@ -178,12 +212,12 @@ class Attempts:
                 limiter.leave(begun=False)
         for id_ in [id_ for id_ in self._record.run.open if id_ not in queued] if wanted else ():
             if id_ in wanted and (limit := self._tools[id_][0].limit):
-                limiter = self._limiters.of(limit)
+                limiter = self._limiters.of(limit, self._live.tags)
                 queued[id_] = False
                 self._tickets[id_] = self._tasks.start(self._wait(id_, limiter)), limiter
 
     async def _wait(self, id_: str, limiter: Limiter) -> None:
-        await limiter.enter(self._record.run.agent)
+        await limiter.enter(self._record.run.agent, self._live.tags)
         self._live.queued[id_] = True
         self._send(TICK)
 

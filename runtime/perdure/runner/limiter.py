@@ -1,7 +1,9 @@
-"""Queueing for a tool's `Limit`, in order within an agent, and by turns between agents."""
+"""Queueing for a tool's `Limit`, in one process. Agents take turns, or the values of `fair_by`."""
 
 import asyncio
-from collections import defaultdict, deque
+import weakref
+from collections import deque
+from collections.abc import Mapping
 
 from perdure.agents.policies import Limit
 from perdure_actors import Clock, seconds
@@ -18,15 +20,22 @@ class Limiter:
         self._concurrent = limit.concurrent or float("inf")
         self._per = seconds(limit.per) if limit.calls else 0.0
         self._clock = clock
-        self._lanes: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._fair_by = limit.fair_by
+        self._lanes: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._queue = asyncio.Lock()
         self._changed = asyncio.Event()
         self._inside = 0
         self._reserved = 0
         self._begun: deque[float] = deque()
 
-    async def enter(self, agent: str) -> None:
-        async with self._lanes[agent], self._queue:
+    @property
+    def idle(self) -> bool:
+        recent = self._begun and self._begun[-1] + self._per > self._clock.now()
+        return not (self._inside or self._lanes or recent)
+
+    async def enter(self, agent: str, tags: Mapping[str, str]) -> None:
+        lane = self._lanes.setdefault(tags.get(self._fair_by, "") if self._fair_by else agent, asyncio.Lock())
+        async with lane, self._queue:
             while True:
                 while self._begun and self._begun[0] + self._per <= self._clock.now():
                     self._begun.popleft()
@@ -52,13 +61,19 @@ class Limiter:
 
 
 class Limiters:
-    """One queue for each `Limit`, shared by all of a runtime's runs."""
+    """The queues of the limits that this process counts for itself, shared by all of its runs."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._limiters: dict[Limit, Limiter] = {}
+        self._limiters: dict[tuple[Limit, str], Limiter] = {}
+        self._sweep_at = 1000
 
-    def of(self, limit: Limit) -> Limiter:
-        if limit not in self._limiters:
-            self._limiters[limit] = Limiter(limit, self._clock)
-        return self._limiters[limit]
+    def of(self, limit: Limit, tags: Mapping[str, str]) -> Limiter:
+        """With `each`, there is one for every value of that tag. Those that count nothing are let go."""
+        key = limit, tags.get(limit.each or "", "")
+        if key not in self._limiters:
+            if len(self._limiters) >= self._sweep_at:
+                self._limiters = {key: each for key, each in self._limiters.items() if not each.idle}
+                self._sweep_at = max(1000, 2 * len(self._limiters))
+            self._limiters[key] = Limiter(limit, self._clock)
+        return self._limiters[key]

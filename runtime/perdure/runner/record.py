@@ -8,7 +8,7 @@ signal, can refuse the retried commit, so a flood of signals cannot stall the ru
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 
 from perdure.core import events as e
 from perdure.core import fold
@@ -17,6 +17,7 @@ from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.core.status import status_row
 from perdure.core.turn import Turn
+from perdure.stored import notices
 from perdure.stored.retry import patiently
 from perdure_actors import Clock
 from perdure_storage.errors import Stale, StorageError
@@ -60,12 +61,12 @@ class RunRecord:
         self._clock = clock
         self.live = live
 
-    def seed(self, run: RunState, key: int) -> None:
+    def seed(self, run: RunState, key: int, tags: Mapping[str, str]) -> None:
         """Begin with a run that was created a moment ago."""
         self.run, self._key, self.outdated = run, key, False
         self._status_row: StatusRow | None = status_row(run)
         self._head_due = HEAD_EVERY_EVENTS
-        self.live.accounts = [Account(run.id, None, Usage())]
+        self.live.accounts, self.live.tags = [Account(run.id, None, Usage())], dict(tags)
 
     def accept(self, stored: Stored | None) -> None:
         """Replace the run in memory with what was loaded, or raise `Disowned` if it is no longer ours."""
@@ -79,6 +80,7 @@ class RunRecord:
         now = status_row(run)
         if (now.status, now.reason, now.deaths) == (row.status, row.reason, row.deaths):
             self._status_row = now
+        self.live.tags = stored.tags
         accounts = [Account(run.id, None, row.usage), *stored.ancestors]
         self.live.accounts = [Account(a.run_id, a.budget, a.usage - run.usage) for a in accounts]
 
@@ -96,6 +98,8 @@ class RunRecord:
             read = turn.extras.read = self.unread[-1].position
         if self.releasing:
             turn.extras.release, turn.extras.wake_at = True, wake_at
+        if turn.requests or turn.trouble:
+            turn.extras.notices = notices.of_turn(turn, live.tags, self.blobs)
         if moved and moved.artifacts:
             turn.extras.artifacts = moved.artifacts
         if (run.budget or len(live.accounts) > 1) and turn.rows:

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from perdure.agents import fitting
 from perdure.agents.call import Call
 from perdure.agents.signature import Arguments, Function
@@ -48,6 +50,10 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
         ask.fresh, ask.successor = "unless_used", port.identify("effect", code.name, digest, ahead=True)
     if code.approval and await _needs_approval(port, code, ask, arguments):
         ask.schema, ask.timeout = schema.describe(code.signature.schema, code.signature), code.approval_ttl
+        ask.approvers = code.approvers
+    if code.once:
+        hash_ = code.business_key(arguments, _about(port, id_))
+        ask.intent = msgspec.structs.replace(ask.intent, once=hash_, gated=bool(ask.schema))
     return await result(port, code, await port.perform(ask, code))
 
 
@@ -78,7 +84,7 @@ async def result(port: Port, code: ToolCode, op: Operation) -> Any:
         raise recorded(InvalidValue(f"{op.error.message} {advice}"), op)
     if decision and decision.verdict == "expired":
         raise recorded(ApprovalExpired(f"{code.name} was not approved and sent within its approval_ttl."), op)
-    if decision and decision.verdict != "approved":
+    if decision and decision.verdict in ("denied", "revoked"):
         raise recorded(ApprovalDenied(code.name, decision.by, decision.note), op)
     raise recorded(ToolFailed(code.name, op.error.type, op.error.message), op)
 
@@ -102,13 +108,17 @@ async def _needs_approval(port: Port, code: ToolCode, ask: Ask, arguments: Argum
     """Whether a person must approve the call. A recorded call is not judged again."""
     op = port.run.journal.get(ask.intent.id)
     if op and op.intent.digest == ask.intent.digest:
-        return op.request is not None
+        return op.request is not None or op.intent.gated
     if not isinstance(code.approval, Function):
         return True
     with port.working():
-        about = Call(idempotency_key=ask.intent.id, attempt=0, run_id=port.run.id, deps=port.services.deps)
-        needed = code.approval(about, arguments)
+        needed = code.approval(_about(port, ask.intent.id), arguments)
         return bool(await needed if inspect.isawaitable(needed) else needed)
+
+
+def _about(port: Port, id_: str) -> Call[Any]:
+    """What a predicate is given of a call that has had no attempt."""
+    return Call(idempotency_key=id_, attempt=0, run_id=port.run.id, deps=port.services.deps)
 
 
 def _require_distinct(port: Port, code: ToolCode, digest: str, key: str | None) -> None:

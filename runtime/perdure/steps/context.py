@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from types import MappingProxyType
 from typing import Any, Generic, Literal, ParamSpec, overload
 from uuid import UUID, uuid4
 
@@ -9,6 +10,7 @@ import msgspec
 from typing_extensions import TypeVar
 
 from perdure.agents.agent import Agent
+from perdure.agents.policies import checked_approvers
 from perdure.agents.running import calling, step_context
 from perdure.agents.tool import Tool
 from perdure.agents.workflow import NO_STATE, Bound, unbound
@@ -68,6 +70,11 @@ class Context(Generic[State, Deps]):
         return self._port.run.step
 
     @property
+    def tags(self) -> Mapping[str, str]:
+        """The run's own tags, or else its nearest ancestor's, as they were when it was created."""
+        return MappingProxyType(self._port.live.tags)
+
+    @property
     def deps(self) -> Deps:
         """The runtime's `deps`: live, and never stored."""
         deps: Deps = self._port.services.deps
@@ -104,18 +111,39 @@ class Context(Generic[State, Deps]):
 
     @overload
     async def ask(
-        self, question: str, type: type[R], timeout: Duration | None = None, *, details: object = None
+        self,
+        question: str,
+        type: type[R],
+        timeout: Duration | None = None,
+        *,
+        details: object = None,
+        approvers: str | None = None,
     ) -> R: ...
     @overload
     async def ask(
-        self, question: str, type: Any = str, timeout: Duration | None = None, *, details: object = None
+        self,
+        question: str,
+        type: Any = str,
+        timeout: Duration | None = None,
+        *,
+        details: object = None,
+        approvers: str | None = None,
     ) -> Any: ...
 
     async def ask(
-        self, question: str, type: Any = str, timeout: Duration | None = None, *, details: object = None
+        self,
+        question: str,
+        type: Any = str,
+        timeout: Duration | None = None,
+        *,
+        details: object = None,
+        approvers: str | None = None,
     ) -> Any:
-        """Wait for a person's `run.answer()`, or raise `TimeoutError`. `details` is data to show with it."""
-        return await waits.ask(self._port, question, type, timeout, details)
+        """Wait for a person's `run.answer()`, or raise `TimeoutError`.
+
+        `details` is data to show with it, and `approvers` the role that may answer.
+        """
+        return await waits.ask(self._port, question, type, timeout, details, checked_approvers(approvers))
 
     @overload
     async def receive(self, name: str, type: type[R], timeout: Duration | None = None) -> R: ...

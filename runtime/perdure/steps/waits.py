@@ -75,7 +75,9 @@ async def sleep(port: Port, when: Duration | datetime) -> None:
         await wait(port, Ask(port.intent("timer", "sleep", f"@{when.timestamp()}"), until=when.timestamp()))
 
 
-async def ask(port: Port, question: str, type_: Any, timeout: Duration | None, details: object) -> Any:
+async def ask(
+    port: Port, question: str, type_: Any, timeout: Duration | None, details: object, approvers: str | None
+) -> Any:
     codec = codec_for(type_)
     shape = schema.describe(codec.schema(), codec)
     asked: dict[str, Any] = {"question": codec_for(str).exact(question, "The question")[1]}
@@ -85,7 +87,7 @@ async def ask(port: Port, question: str, type_: Any, timeout: Duration | None, d
     duration, until = timeout_seconds(timeout), None
     while True:
         intent = port.intent("question", "ask", identity, arguments=arguments)
-        op = await wait(port, Ask(intent, schema=shape, timeout=duration, until=until))
+        op = await wait(port, Ask(intent, schema=shape, timeout=duration, until=until, approvers=approvers))
         require_in_time(op, f"an answer to {question!r}")
         try:
             return codec.decode(await port.unpack(op.result), "The answer")

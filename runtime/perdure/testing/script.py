@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
+from perdure.agents.policies import checked_roles
 from perdure.run import Run
 from perdure.views import HumanRequest
 from perdure_actors import Duration, seconds
@@ -16,32 +17,37 @@ Cue = Action | Duration
 BY = "script"
 
 
-def approve(*, arguments: Mapping[str, Any] | None = None, note: str | None = None) -> Action:
+def approve(
+    *, arguments: Mapping[str, Any] | None = None, note: str | None = None, roles: Iterable[str] = ()
+) -> Action:
     """Approve every call that waits for it."""
+    roles = checked_roles(roles)
 
     async def approve(run: Run[Any], deps: Any) -> None:
         for request in await _open(run, "approval"):
-            await run.approve(request.id, by=BY, note=note, arguments=arguments)
+            await run.approve(request.id, by=BY, note=note, arguments=arguments, roles=roles)
 
     return approve
 
 
-def deny(*, note: str | None = None) -> Action:
+def deny(*, note: str | None = None, roles: Iterable[str] = ()) -> Action:
     """Deny every call that waits for approval."""
+    roles = checked_roles(roles)
 
     async def deny(run: Run[Any], deps: Any) -> None:
         for request in await _open(run, "approval"):
-            await run.deny(request.id, by=BY, note=note)
+            await run.deny(request.id, by=BY, note=note, roles=roles)
 
     return deny
 
 
-def answer(value: object) -> Action:
+def answer(value: object, *, roles: Iterable[str] = ()) -> Action:
     """Give this answer to every open question."""
+    roles = checked_roles(roles)
 
     async def answer(run: Run[Any], deps: Any) -> None:
         for request in await _open(run, "question"):
-            await run.answer(request.id, value, by=BY)
+            await run.answer(request.id, value, by=BY, roles=roles)
 
     return answer
 

@@ -57,6 +57,7 @@ class Trial:
         self._agents = agents
         self._clock = _Clock()
         self._recovered = False
+        self._permits_due: float | None = None
         self._stack = contextlib.AsyncExitStack()
 
     @contextlib.asynccontextmanager
@@ -128,7 +129,8 @@ class Trial:
             await self._settle()
 
     def _next_wake(self) -> float | None:
-        return min((row.wake_at for row in self.rows if row.wake_at is not None), default=None)
+        times = [self._permits_due, *(row.wake_at for row in self.rows)]
+        return min((when for when in times if when is not None), default=None)
 
     async def _settle(self) -> None:
         """Go on until every run is waiting, parked or ended. Backoffs and the like pass at once."""
@@ -153,6 +155,7 @@ class Trial:
             if alarm is not None and all(actor.waits_for_clock(now) for actor in actors):
                 self._clock.advance_to(alarm)
             return False
+        self._permits_due = await self._store.permits_due()
         self.rows = await self._store.runs(_EVERY_RUN)
         moment = self._next_wake()
         due = moment is not None and moment <= self._clock.now()

@@ -115,8 +115,13 @@ async def wake(db: Session, wants: Sequence[Want], status: str, reasons: Collect
     )
 
 
-async def set_aside(db: Session, owner: int, run_id: str, status: str, reason: str, message: str) -> None:
-    await db.run(
-        "UPDATE runs SET owner = NULL, status = ?, reason = ?, message = ? WHERE id = ? AND owner = ?",
+async def set_aside(
+    db: Session, owner: int, run_id: str, status: str, reason: str, message: str
+) -> int | None:
+    """The run's key, if it was ours."""
+    found = await db.rows(
+        "UPDATE runs SET owner = NULL, status = ?, reason = ?, message = ? WHERE id = ? AND owner = ?"
+        " RETURNING key",
         *(status, reason, message, run_id, owner),
     )
+    return found[0][0] if found else None

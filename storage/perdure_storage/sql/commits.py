@@ -5,18 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 import msgspec
 
 from perdure_storage.errors import Exists, Forgotten, Stale
-from perdure_storage.records import Commit, Extras, Guard, InboxRow, NewRun, Post, Receipt, Stored
-from perdure_storage.sql import memory, queries
+from perdure_storage.records import Commit, Extras, Guard, InboxRow, NewRun, Notices, Post, Receipt, Stored
+from perdure_storage.sql import agents, memory, once, permits, queries, tagging
+from perdure_storage.sql.delivery import deliver, deliver_below
 from perdure_storage.sql.session import KEY_OF, Session, Work, marks, slices
 from perdure_storage.sql.waking import at_once
 
 CHARGE = (
     "steps = steps + ?, tool_calls = tool_calls + ?, tokens = tokens + ?,"
     " cost_usd = cost_usd + ?, unpriced = unpriced + ?"
-)
-_DELIVER = (
-    "UPDATE runs SET posted = posted + 1, urgent = CASE WHEN ? = 1 THEN posted + 1 ELSE urgent END,"
-    " wake_at = CASE WHEN owner IS NOT NULL OR wake_at < 0 THEN wake_at ELSE ? END"
 )
 _DESCENDANTS = (
     "parent IN (WITH RECURSIVE family (id) AS (SELECT id FROM runs WHERE key = ?"
@@ -68,13 +65,22 @@ async def create(db: Session, owner: int, run: NewRun) -> int:
     if not made:  # The run that held the id has been deleted since.
         return await create(db, owner, run)
     key: int = made[0][0]
-    if tags:
-        rows = [(name, value, key) for name, value in tags.items()]
-        await db.run_many("INSERT INTO tags (name, value, run) VALUES (?, ?, ?)", rows)
+    await tagging.store(db, key, tags, run.tags_from or run.parent or run.origin)
     if run.origin:
         await _copy_origin(db, key, run.origin, run.logs)
     await committing(owner, msgspec.structs.replace(run.commit, key=key))(db)
+    held_back = run.commit.extras and run.commit.extras.release and run.commit.extras.wake_at is None
+    if not held_back and (queue := await agents.queue(db, run.agent)):
+        await permits.ask(
+            db, key, "", queue, harmless=False
+        )  # Now, so that its place is that of its arrival.
     return key
+
+
+async def announce(db: Session, owner: int, key: int, notices: Notices) -> None:
+    if notifier := await agents.notifier_of_run(db, key):
+        for notice in notices(notifier):
+            await create(db, owner, notice)
 
 
 async def post(db: Session, owner: int, post: Post, check: Callable[[Stored], bool]) -> Receipt | None:
@@ -87,7 +93,7 @@ async def post(db: Session, owner: int, post: Post, check: Callable[[Stored], bo
     stored = await queries.complete(db, row, with_unread=post.urgent or row.owner is None)
     matters = check(stored)
     if post.below:
-        await _deliver_below(db, post.at, post.below, [row.id])
+        await deliver_below(db, post.at, post.below, [row.id])
     if not matters:
         return Receipt(row.seq)
     if post.message_id is not None:
@@ -152,8 +158,8 @@ async def _attach(db: Session, commit: Commit, extras: Extras) -> None:
     await _link(db, commit.key, extras.blobs, artifact=False)
     await _link(db, commit.key, extras.artifacts, artifact=True)
     if extras.requests:
-        rows = [(id_, commit.key, commit.at, body) for id_, body in extras.requests]
-        await db.run_many("INSERT INTO requests (id, run, at, body) VALUES (?, ?, ?, ?)", rows)
+        rows = [(id_, commit.key, commit.at, body, role) for id_, body, role in extras.requests]
+        await db.run_many("INSERT INTO requests (id, run, at, body, approvers) VALUES (?, ?, ?, ?, ?)", rows)
     if extras.decisions:
         decisions = [(body, id_) for id_, body in extras.decisions]
         await db.run_many("UPDATE requests SET decision = ? WHERE id = ?", decisions)
@@ -168,9 +174,15 @@ async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) ->
     """Do what the commit asks of other runs: create children, and deliver commands."""
     for child in extras.children:
         await create(db, owner, child)
+    if extras.notices:
+        await announce(db, owner, commit.key, extras.notices)
+    for permit in extras.permits:
+        await permits.change(db, commit.key, commit.at, permit)
+    for change in extras.keys:
+        await once.change(db, commit.key, commit.at, change)
     for run_id, body in extras.sent:
-        if not await _deliver(db, commit.at, body, "id = ?", run_id) and run_id in extras.bounces:
-            await _deliver(db, commit.at, extras.bounces[run_id], "key = ?", commit.key)
+        if not await deliver(db, commit.at, body, "id = ?", run_id) and run_id in extras.bounces:
+            await deliver(db, commit.at, extras.bounces[run_id], "key = ?", commit.key)
     if extras.lent:
         await db.run_many(
             "INSERT INTO links (sha256, run, artifact) SELECT CAST(? AS TEXT), key, 0 FROM runs WHERE id = ?"
@@ -178,40 +190,12 @@ async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) ->
             [(sha256, run_id) for run_id, sha256 in extras.lent],
         )
     for body in extras.broadcasts:
-        await _deliver(db, commit.at, body, f"{_DESCENDANTS} AND ended_at IS NULL", commit.key)
+        await deliver(db, commit.at, body, f"{_DESCENDANTS} AND ended_at IS NULL", commit.key)
     for run_ids, own, below in extras.cancellations:
         for ids in slices(run_ids):
             if own:
-                await _deliver(db, commit.at, own, f"id IN ({marks(ids)})", *ids, urgent=True)
-        await _deliver_below(db, commit.at, below, run_ids)
-
-
-async def _deliver_below(db: Session, at: float, body: bytes, run_ids: Sequence[str]) -> None:
-    """Reach every attached descendant, a generation at a time.
-
-    Each generation's rows are locked before its children are looked for, and a run with an unread
-    urgent command cannot spawn. So no child that is being created meanwhile is missed.
-    """
-    while run_ids:
-        children: list[str] = []
-        for ids in slices(run_ids):
-            attached = f"parent IN ({marks(ids)}) AND attached = 1"
-            found = await db.rows(f"SELECT id FROM runs WHERE {attached} ORDER BY key {db.for_update}", *ids)
-            if found:
-                await _deliver(db, at, body, f"{attached} AND ended_at IS NULL", *ids, urgent=True)
-            children += [row[0] for row in found]
-        run_ids = children
-
-
-async def _deliver(
-    db: Session, at: float, body: bytes, where: str, *parameters: object, urgent: bool = False
-) -> bool:
-    """Whether any run was reached."""
-    sql = f"{_DELIVER} WHERE {where} RETURNING key, posted"
-    if reached := await db.rows(sql, int(urgent), at_once(at), *parameters):
-        rows = [(key, position, at, body) for key, position in reached]
-        await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", rows)
-    return bool(reached)
+                await deliver(db, commit.at, own, f"id IN ({marks(ids)})", *ids, urgent=True)
+        await deliver_below(db, commit.at, below, run_ids)
 
 
 async def _link(db: Session, key: int, blobs: Mapping[str, bytes | None], *, artifact: bool) -> None:

@@ -1,6 +1,6 @@
 """Reading runs, and their events, logs, large values and requests."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ from perdure_storage.records import (
     Stored,
     Usage,
 )
+from perdure_storage.sql import tagging
 from perdure_storage.sql.session import KEY_OF, Session, marks, slices
 
 _USAGE = "steps, tool_calls, tokens, cost_usd, unpriced"
@@ -69,6 +70,7 @@ async def complete(db: Session, row: RunRow, *, with_unread: bool = True) -> Sto
     if with_unread and row.posted > row.read:
         sql = "SELECT position, at, body FROM inbox WHERE run = ? ORDER BY position"
         stored.unread = list(map(InboxRow._make, await db.rows(sql, row.key)))
+    stored.tags = await tagging.of(db, row.key)
     if row.parent is not None:
         stored.ancestors = [account for account in await accounts(db, row.key) if account.run_id != row.id]
     return stored
@@ -112,9 +114,13 @@ async def _runs(db: Session, where: Filter, status: str | None) -> list[RunRow]:
         f"{order} < ?": where.before,
     }
     tests = [(test, [value]) for test, value in equal.items() if value is not None]
-    tests += [("name = ? AND value = ?", list(tag)) for tag in tags[:1]]
+    tests += [("name = ? AND value = ? AND inherited = 0", list(tag)) for tag in tags[:1]]
     tests += [
-        ("EXISTS (SELECT 1 FROM tags t WHERE t.name = ? AND t.value = ? AND t.run = key)", list(tag))
+        (
+            "EXISTS (SELECT 1 FROM tags t WHERE t.name = ? AND t.value = ? AND t.run = key"
+            " AND t.inherited = 0)",
+            list(tag),
+        )
         for tag in tags[1:]
     ]
     condition = " AND ".join(test for test, _ in tests) or "TRUE"
@@ -166,17 +172,38 @@ async def request(db: Session, request_id: str) -> RequestRow | None:
     return RequestRow._make(found[0]) if found else None
 
 
-async def requests(db: Session, run_id: str | None, limit: int | None) -> list[RequestRow]:
+async def requests(
+    db: Session, run_id: str | None, limit: int | None, tags: Mapping[str, str], roles: Collection[str] | None
+) -> list[RequestRow]:
+    tests, values = ["q.decision IS NULL"], list[object]()
+    if tags:
+        tagged, tag_values = tagging.matching(tags)
+        tests.append(f"q.run IN ({tagged})")
+        values += tag_values
+    if roles is not None:
+        tests.append(f"q.approvers IS NOT NULL AND q.approvers IN ({marks(roles)})" if roles else "FALSE")
+        values += roles
+    ending = f"{' AND '.join(tests)} ORDER BY q.key LIMIT ?"
     if run_id is None:
-        sql = f"{_REQUESTS} WHERE q.decision IS NULL ORDER BY q.key LIMIT ?"
-        return list(map(RequestRow._make, await db.rows(sql, _or_all(limit))))
+        return list(
+            map(RequestRow._make, await db.rows(f"{_REQUESTS} WHERE {ending}", *values, _or_all(limit)))
+        )
     sql = (
         "WITH RECURSIVE family (key, id) AS (SELECT key, id FROM runs WHERE id = ?"
         " UNION SELECT r.key, r.id FROM runs r JOIN family ON r.parent = family.id)"
         " SELECT q.id, family.id, q.body, q.decision FROM family CROSS JOIN requests q"
-        " WHERE q.run = family.key AND q.decision IS NULL ORDER BY q.key LIMIT ?"
+        f" WHERE q.run = family.key AND {ending}"
     )
-    return list(map(RequestRow._make, await db.rows(sql, run_id, _or_all(limit))))
+    return list(map(RequestRow._make, await db.rows(sql, run_id, *values, _or_all(limit))))
+
+
+async def tags(db: Session, run_ids: Collection[str]) -> dict[str, dict[str, str]]:
+    found: dict[str, dict[str, str]] = {run_id: {} for run_id in run_ids}
+    for ids in slices(run_ids):
+        sql = f"SELECT id, name, value FROM runs JOIN tags ON run = key WHERE id IN ({marks(ids)})"
+        for run_id, name, value in await db.rows(sql, *ids):
+            found[run_id][name] = value
+    return found
 
 
 def _or_all(bound: int | None) -> int:

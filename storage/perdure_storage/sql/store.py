@@ -1,12 +1,13 @@
 """The Store protocol over any database that can lend a Session."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
 from perdure_storage.errors import StorageError
 from perdure_storage.records import (
     Aged,
+    AgentRow,
     Backup,
     Commit,
     Discard,
@@ -14,6 +15,7 @@ from perdure_storage.records import (
     Filter,
     MemoryRow,
     NewRun,
+    Notices,
     Parking,
     Post,
     Receipt,
@@ -23,8 +25,9 @@ from perdure_storage.records import (
     Usage,
     Use,
     Want,
+    Worker,
 )
-from perdure_storage.sql import claims, commits, memory, queries, upkeep
+from perdure_storage.sql import agents, claims, commits, granting, memory, queries, upkeep
 from perdure_storage.sql.batch import Batcher
 from perdure_storage.sql.session import Session, Work
 
@@ -50,6 +53,9 @@ class SqlStore(ABC):
 
     @abstractmethod
     async def _search(self, db: Session, scope: str, words: Sequence[str], limit: int) -> list[MemoryRow]: ...
+
+    @abstractmethod
+    async def workers(self) -> list[Worker]: ...
 
     async def _owners(self) -> list[int]:
         return await self._read(claims.owners)
@@ -97,8 +103,36 @@ class SqlStore(ABC):
         if (reasons is None or reasons) and await self.runs(Filter([status], limit=1)):
             await self._write(lambda db: claims.wake(db, wants, status, reasons))
 
-    async def set_aside(self, run_id: str, status: str, reason: str, message: str) -> None:
-        await self._write(lambda db: claims.set_aside(db, self.owner, run_id, status, reason, message))
+    async def set_aside(
+        self, run_id: str, status: str, reason: str, message: str, notices: Notices | None = None
+    ) -> None:
+        async def work(db: Session) -> None:
+            key = await claims.set_aside(db, self.owner, run_id, status, reason, message)
+            if key and notices:
+                await commits.announce(db, self.owner, key, notices)
+
+        await self._write(work)
+
+    async def declare(self, rows: Sequence[AgentRow]) -> None:
+        if changed := await self._read(lambda db: agents.changed(db, rows)):
+            await self._write_alone(lambda db: agents.declare(db, changed))
+
+    async def notifiers(self) -> set[str]:
+        return await self._read(agents.notifiers)
+
+    async def permits_due(self) -> float | None:
+        return await self._read(granting.due)
+
+    async def grant(self, now: float, news: granting.News) -> bool:
+        return await self._write(lambda db: granting.grant(db, now, news))
+
+    async def reassign_permits(self, own: Collection[str], now: float, news: granting.News) -> bool:
+        others, asleep = await self._read(lambda db: granting.neglected(db, own))
+        served = {agent for worker in await self.workers() for agent in worker.agents} if others else set()
+        if not ((unserved := set(others) - served) or asleep):
+            return False
+        await self._write(lambda db: granting.reassign(db, own, unserved, now, news))
+        return True
 
     async def load(self, run_id: str) -> Stored | None:
         return await self._read(lambda db: queries.load(db, run_id))
@@ -131,8 +165,17 @@ class SqlStore(ABC):
     async def request(self, request_id: str) -> RequestRow | None:
         return await self._read(lambda db: queries.request(db, request_id))
 
-    async def requests(self, run_id: str | None, limit: int | None = None) -> list[RequestRow]:
-        return await self._read(lambda db: queries.requests(db, run_id, limit))
+    async def requests(
+        self,
+        run_id: str | None,
+        limit: int | None = None,
+        tags: Mapping[str, str] | None = None,
+        roles: Collection[str] | None = None,
+    ) -> list[RequestRow]:
+        return await self._read(lambda db: queries.requests(db, run_id, limit, tags or {}, roles))
+
+    async def tags(self, run_ids: Collection[str]) -> dict[str, dict[str, str]]:
+        return await self._read(lambda db: queries.tags(db, run_ids))
 
     async def remember(self, row: MemoryRow, /) -> None:
         await self._write(lambda db: memory.remember(db, row))
@@ -169,8 +212,8 @@ class SqlStore(ABC):
     async def free_ids(self, until: float, limit: int) -> int:
         return await self._write(lambda db: upkeep.free_ids(db, until, limit))
 
-    async def usage(self) -> Usage:
-        return await self._read(upkeep.usage)
+    async def usage(self, tags: Mapping[str, str] | None = None) -> Usage:
+        return await self._read(lambda db: upkeep.usage(db, tags or {}))
 
     async def links(self, key: int) -> list[str]:
         return await self._read(lambda db: upkeep.links(db, key))

@@ -1,4 +1,4 @@
-"""A whole database as plain rows, on its way from one kind of store to the other."""
+"""What both kinds of store know of the tables, and a table as plain rows on its way between them."""
 
 from collections.abc import AsyncIterator
 from typing import NamedTuple
@@ -8,8 +8,28 @@ from perdure_storage.sql.session import Rows
 TABLES = (
     *("runs", "events", "heads", "logs", "inbox", "message_ids", "requests", "tags"),
     *("blobs", "links", "tombstones", "settings", "memories"),
+    *("agents", "limits", "permits", "permit_checks", "permit_turns", "once_keys", "once_waiters"),
 )
 ROWS_AT_ONCE = 200
+
+# The parts of the migration to format 2 that read the same in both databases.
+
+INHERIT_TAGS = """
+INSERT INTO tags (name, value, run, inherited)
+WITH RECURSIVE handed (name, value, id, run, inherited) AS (
+    SELECT t.name, t.value, r.id, r.key, 0 FROM tags t JOIN runs r ON r.key = t.run
+    UNION
+    SELECT h.name, h.value, c.id, c.key, 1 FROM handed h JOIN runs c
+    ON c.parent = h.id OR (c.origin = h.id AND c.key > h.run)
+    WHERE NOT EXISTS (SELECT 1 FROM tags own WHERE own.run = c.key AND own.name = h.name)
+)
+SELECT name, value, run, 1 FROM handed WHERE inherited = 1"""
+
+PERMIT_INDEXES = """
+CREATE INDEX permits_in_line ON permits (name, scope, state, lane, key);
+CREATE INDEX permits_by_lender ON permits (lender) WHERE lender IS NOT NULL;
+CREATE INDEX permits_on_loan ON permits (name, scope, key) WHERE lender IS NOT NULL AND state = 'waiting';
+CREATE INDEX permits_of_calls ON permits (state, agent) WHERE purpose <> ''"""
 
 
 class Table(NamedTuple):

@@ -4,15 +4,16 @@ A run's usage includes its descendants', so the total is that of the runs with n
 plus what a setting keeps for those that have gone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from perdure_storage.records import Aged, Discard, Rewrite, Usage, Use
+from perdure_storage.sql import once, permits, tagging
 from perdure_storage.sql.session import Session, marks, slices
 
 _DISCARDED_USAGE = "discarded_usage"
-_OF_A_RUN = ("events", "heads", "logs", "inbox", "message_ids", "requests")
+_OF_A_RUN = ("events", "heads", "logs", "inbox", "message_ids", "requests", "tags", "once_waiters")
 _SUMS = ", ".join(f"coalesce(sum({column}), 0)" for column in Usage.__struct_fields__)
 _KIN = "r.id, r.parent, CASE WHEN r.owner IS NULL AND r.posted = r.read THEN r.ended_at END"
 
@@ -58,6 +59,7 @@ async def _discard(db: Session, what: Discard, now: float) -> bool:
     if (use := await last_use(db, row.id)) and not use.over_by(what.unused_since):
         return False
     if what.whole or what.rewrite:
+        await once.forget_results(db, row.id, now)
         await _unlink(db, row.key, artifact=False)
     if what.whole or what.artifacts:
         await _unlink(db, row.key, artifact=True)
@@ -92,8 +94,9 @@ async def _delete(db: Session, what: Discard, now: float) -> None:
     if what.tombstone:
         # With no fingerprint, since a short input could be guessed from it.
         await db.run("INSERT INTO tombstones (id, fingerprint, at) VALUES (?, '', ?)", row.id, now)
-    tags = [(name, value, row.key) for name, value in row.tags.items()]
-    await db.run_many("DELETE FROM tags WHERE name = ? AND value = ? AND run = ?", tags)
+    else:
+        await once.free(db, [row.id])
+    await permits.forget_run(db, row.key)
     for table in _OF_A_RUN:
         await db.run(f"DELETE FROM {table} WHERE run = ?", row.key)
     await db.run("DELETE FROM runs WHERE key = ?", row.key)
@@ -118,15 +121,27 @@ async def is_tombstone(db: Session, run_id: str) -> bool:
 
 
 async def free_id(db: Session, run_id: str) -> bool:
-    return await db.run("DELETE FROM tombstones WHERE id = ?", run_id) > 0
+    return await _free(db, "id = ?", run_id) > 0
 
 
 async def free_ids(db: Session, until: float, limit: int) -> int:
-    sql = "DELETE FROM tombstones WHERE id IN (SELECT id FROM tombstones WHERE at <= ? LIMIT ?)"
-    return await db.run(sql, until, limit)
+    return await _free(db, "id IN (SELECT id FROM tombstones WHERE at <= ? LIMIT ?)", until, limit)
 
 
-async def usage(db: Session) -> Usage:
+async def _free(db: Session, where: str, *parameters: object) -> int:
+    freed = [
+        row[0] for row in await db.rows(f"DELETE FROM tombstones WHERE {where} RETURNING id", *parameters)
+    ]
+    await once.free(db, freed)
+    return len(freed)
+
+
+async def usage(db: Session, tags: Mapping[str, str]) -> Usage:
+    if tags:
+        # A run's usage includes its children's, and each of those counts for itself, or has other tags.
+        tagged, values = tagging.matching(tags)
+        children = f"parent IN (SELECT id FROM runs WHERE key IN ({tagged}))"
+        return await _sum(db, f"key IN ({tagged})", *values) - await _sum(db, children, *values)
     return await _sum(db, "parent IS NULL") + await _discarded_usage(db)
 
 

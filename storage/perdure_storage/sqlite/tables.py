@@ -4,6 +4,8 @@ A new file runs them all, so it cannot differ from a migrated one. A released fo
 statements are never edited. Each statement ends with a semicolon at the end of a line.
 """
 
+from perdure_storage.sql.tables import INHERIT_TAGS, PERMIT_INDEXES
+
 # Tables with bodies keep their rowid: without one, SQLite spills a row of 1 KB onto a page of its own.
 _FORMAT_1 = """
 CREATE TABLE runs (
@@ -98,8 +100,44 @@ CREATE TRIGGER memory_changed AFTER UPDATE ON memories BEGIN
     INSERT INTO memory_words (rowid, text) VALUES (new.key, new.text); END;
 """
 
-_FORMAT_2 = """
+_FORMAT_2 = f"""
 UPDATE tombstones SET fingerprint = '';
+
+ALTER TABLE tags ADD COLUMN inherited INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX tags_by_run ON tags (run);
+{INHERIT_TAGS};
+ALTER TABLE requests ADD COLUMN approvers TEXT;
+CREATE INDEX requests_by_role ON requests (approvers, key) WHERE decision IS NULL AND approvers IS NOT NULL;
+CREATE TABLE agents (name TEXT PRIMARY KEY, notifier BLOB, queue BLOB) WITHOUT ROWID;
+
+CREATE TABLE limits (
+    name TEXT PRIMARY KEY, calls INTEGER, per REAL NOT NULL, concurrent INTEGER
+) WITHOUT ROWID;
+CREATE TABLE permits (
+    key INTEGER PRIMARY KEY, run INTEGER, purpose TEXT NOT NULL, agent TEXT NOT NULL,
+    name TEXT NOT NULL, scope TEXT NOT NULL, lane TEXT NOT NULL, state TEXT NOT NULL,
+    harmless INTEGER NOT NULL, lender INTEGER, borrowed INTEGER NOT NULL DEFAULT 0,
+    begun_at REAL, ends_at REAL, UNIQUE (run, purpose)
+);
+{PERMIT_INDEXES};
+CREATE TABLE permit_checks (
+    key INTEGER PRIMARY KEY, name TEXT NOT NULL, scope TEXT NOT NULL, at REAL NOT NULL
+);
+CREATE INDEX permit_checks_by_time ON permit_checks (at);
+CREATE INDEX permit_checks_by_limit ON permit_checks (name, scope, at);
+CREATE TABLE permit_turns (
+    name TEXT NOT NULL, scope TEXT NOT NULL, lane TEXT NOT NULL, PRIMARY KEY (name, scope)
+) WITHOUT ROWID;
+
+CREATE TABLE once_keys (
+    hash TEXT NOT NULL UNIQUE, run_id TEXT NOT NULL, operation TEXT NOT NULL,
+    answer BLOB, blobs TEXT NOT NULL DEFAULT '', if_pruned BLOB NOT NULL
+);
+CREATE INDEX once_keys_by_run ON once_keys (run_id, operation);
+CREATE TABLE once_waiters (
+    hash TEXT NOT NULL, run INTEGER NOT NULL, operation TEXT NOT NULL, PRIMARY KEY (hash, run, operation)
+) WITHOUT ROWID;
+CREATE INDEX once_waiters_by_run ON once_waiters (run);
 """
 
 MIGRATIONS = (_FORMAT_1, _FORMAT_2)

@@ -1,0 +1,39 @@
+"""Putting a command into runs' inboxes from within a transaction, and making those runs due."""
+
+from collections.abc import Sequence
+
+from perdure_storage.sql.session import Session, marks, slices
+from perdure_storage.sql.waking import at_once
+
+_DELIVER = (
+    "UPDATE runs SET posted = posted + 1, urgent = CASE WHEN ? = 1 THEN posted + 1 ELSE urgent END,"
+    " wake_at = CASE WHEN owner IS NOT NULL OR wake_at < 0 THEN wake_at ELSE ? END"
+)
+
+
+async def deliver_below(db: Session, at: float, body: bytes, run_ids: Sequence[str]) -> None:
+    """Reach every attached descendant, a generation at a time.
+
+    Each generation's rows are locked before its children are looked for, and a run with an unread
+    urgent command cannot spawn. So no child that is being created meanwhile is missed.
+    """
+    while run_ids:
+        children: list[str] = []
+        for ids in slices(run_ids):
+            attached = f"parent IN ({marks(ids)}) AND attached = 1"
+            found = await db.rows(f"SELECT id FROM runs WHERE {attached} ORDER BY key {db.for_update}", *ids)
+            if found:
+                await deliver(db, at, body, f"{attached} AND ended_at IS NULL", *ids, urgent=True)
+            children += [row[0] for row in found]
+        run_ids = children
+
+
+async def deliver(
+    db: Session, at: float, body: bytes, where: str, *parameters: object, urgent: bool = False
+) -> bool:
+    """Whether any run was reached."""
+    sql = f"{_DELIVER} WHERE {where} RETURNING key, posted"
+    if reached := await db.rows(sql, int(urgent), at_once(at), *parameters):
+        rows = [(key, position, at, body) for key, position in reached]
+        await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", rows)
+    return bool(reached)

@@ -1,0 +1,200 @@
+"""Granting the permits of limits that are counted in the database, and telling the runs that get them.
+
+Any worker may do it, one at a time. It never waits for a row that another holds, so it is in no
+deadlock: it leaves a note to look again in a moment. `permits` has the states.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from perdure_storage.sql import permits
+from perdure_storage.sql.delivery import deliver
+from perdure_storage.sql.session import Session, marks
+
+News = Callable[[str, bool], bytes]
+"""The command that tells a run that its permit for a purpose is granted, or with False taken back."""
+
+MAX_CHECKS = 200
+MAX_GRANTS = 250
+RETRY_SECONDS = 0.01
+_TURN = "granting"
+"""The setting whose row is locked by whoever is granting."""
+_HELD = "('granted', 'dispatched')"
+
+
+class _Waiting(NamedTuple):
+    key: int
+    run: int
+    purpose: str
+    lane: str
+    borrows: bool = False
+
+
+async def due(db: Session) -> float | None:
+    when: float | None = (await db.rows("SELECT min(at) FROM permit_checks"))[0][0]
+    return when
+
+
+async def grant(db: Session, now: float, news: News) -> bool:
+    """Look at the limits that need it. False if another worker is doing that just now."""
+    if not await _take_turn(db):
+        return False
+    checks = await db.rows(
+        "DELETE FROM permit_checks WHERE key IN"
+        " (SELECT key FROM permit_checks WHERE at <= ? ORDER BY at LIMIT ?) RETURNING name, scope",
+        *(now, MAX_CHECKS),
+    )
+    for name, scope in dict.fromkeys((row[0], row[1]) for row in checks):
+        await db.run("DELETE FROM permit_checks WHERE name = ? AND scope = ? AND at > 0", name, scope)
+        if (again := await _grant(db, name, scope, now, news)) is not None:
+            await permits.check(db, name, scope, again)
+    return True
+
+
+async def neglected(db: Session, own: Collection[str]) -> tuple[list[str], bool]:
+    """The other agents whose calls hold permits, and whether calls of our `own` agents are asleep."""
+    holding = await db.rows(f"SELECT DISTINCT agent FROM permits WHERE purpose <> '' AND state IN {_HELD}")
+    sql = (
+        f"SELECT 1 FROM permits WHERE purpose <> '' AND state = 'asleep' AND agent IN ({marks(own)}) LIMIT 1"
+    )
+    return [row[0] for row in holding if row[0] not in own], bool(await db.rows(sql, *own))
+
+
+async def reassign(
+    db: Session, own: Collection[str], unserved: Collection[str], now: float, news: News
+) -> None:
+    """Take permits back from agents that have no worker, and put the calls of our own back in line."""
+    if not await _take_turn(db):
+        return
+    calls = "purpose <> '' AND state = '{}' AND agent = ?"
+    for agent in own:
+        woken = await db.rows(
+            f"UPDATE permits SET state = 'waiting' WHERE {calls.format('asleep')} RETURNING name, scope",
+            agent,
+        )
+        for name, scope in {(row[0], row[1]) for row in woken}:
+            await permits.check(db, name, scope)
+    for agent in unserved:
+        await db.run(f"UPDATE permits SET state = 'asleep' WHERE {calls.format('waiting')}", agent)
+        held = await db.rows(
+            "SELECT p.key, p.run, p.purpose, p.state, p.harmless, p.name, p.scope FROM permits p"
+            f" JOIN runs r ON r.key = p.run WHERE p.purpose <> '' AND p.state IN {_HELD} AND p.agent = ?"
+            f" AND r.owner IS NULL {db.skip_locked}",
+            agent,
+        )
+        for key, run, purpose, state, harmless, name, scope in held:
+            if state == "granted":
+                await db.run("UPDATE permits SET state = 'asleep' WHERE key = ?", key)
+                await deliver(db, now, news(purpose, False), "key = ?", run, urgent=True)
+            elif harmless:
+                await permits.release(db, "key = ?", (key,), now, 0.0)
+            # A write may still be on its way. It stays a call in flight, and only stops holding up the rate.
+            elif not await db.run(
+                "UPDATE permits SET begun_at = ? WHERE key = ? AND begun_at IS NULL", now, key
+            ):
+                continue
+            await permits.check(db, name, scope)
+
+
+async def _take_turn(db: Session) -> bool:
+    if not await db.rows("SELECT 1 FROM settings WHERE name = ?", _TURN):
+        await db.run("INSERT INTO settings (name, value) VALUES (?, '') ON CONFLICT DO NOTHING", _TURN)
+    return bool(await db.rows(f"SELECT 1 FROM settings WHERE name = ? {db.skip_locked}", _TURN))
+
+
+async def _grant(db: Session, name: str, scope: str, now: float, news: News) -> float | None:
+    """Grant what one limit has room for, and return when time alone will next change it."""
+    line = name, scope
+    [(calls, per, concurrent)] = await db.rows(
+        "SELECT calls, per, concurrent FROM limits WHERE name = ?", name
+    )
+    window = per if calls else 0.0
+    await db.run(
+        "DELETE FROM permits WHERE name = ? AND scope = ? AND state = 'released' AND ends_at <= ?"
+        " AND begun_at + ? <= ?",
+        *(*line, now, window, now if calls else math.inf),
+    )
+    # A place is on loan only while its lender holds it. After that it is the borrower's own.
+    lender = f"SELECT 1 FROM permits l WHERE l.key = p.lender AND l.state IN {_HELD}"
+    on_loan = f"borrowed = 1 AND EXISTS ({lender})"
+    [(started, in_flight, first_begun, first_end)] = await db.rows(
+        "SELECT count(CASE WHEN begun_at IS NULL OR begun_at + ? > ? THEN 1 END),"
+        f" count(CASE WHEN (ends_at IS NULL OR ends_at > ?) AND NOT ({on_loan}) THEN 1 END),"
+        " min(CASE WHEN begun_at + ? > ? THEN begun_at END), min(CASE WHEN ends_at > ? THEN ends_at END)"
+        " FROM permits p WHERE name = ? AND scope = ? AND state IN ('granted', 'dispatched', 'released')",
+        *(window, now, now, window, now, now, *line),
+    )
+    starts = min(calls - started, MAX_GRANTS) if calls else MAX_GRANTS
+    chosen = await _borrowers(db, name, scope, starts) if starts > 0 else []
+    room = min(starts - len(chosen), concurrent - in_flight if concurrent else MAX_GRANTS)
+    if room > 0:
+        chosen += await _in_turn(db, name, scope, room, {each.key for each in chosen})
+    granted = await _hand_out(db, chosen, now, news)
+
+    if turn := [each for each in granted if not each.borrows]:
+        await db.run(
+            "INSERT INTO permit_turns (name, scope, lane) VALUES (?, ?, ?)"
+            " ON CONFLICT (name, scope) DO UPDATE SET lane = excluded.lane",
+            *(*line, turn[-1].lane),
+        )
+    elif not (chosen or started or in_flight):
+        await db.run("DELETE FROM permit_turns WHERE name = ? AND scope = ?", *line)
+    if len(granted) < len(chosen):
+        return now + RETRY_SECONDS
+    if len(granted) == MAX_GRANTS:
+        return 0.0
+    times = [first_end, first_begun + window if calls and first_begun is not None else None]
+    return min((when for when in times if when is not None), default=None)
+
+
+async def _borrowers(db: Session, name: str, scope: str, limit: int) -> list[_Waiting]:
+    """For each place whose holder has not lent it, the first of its descendants that waits."""
+    found = await db.rows(
+        "SELECT key, run, purpose, lane FROM permits WHERE key IN (SELECT min(w.key) FROM permits w"
+        " WHERE w.name = ? AND w.scope = ? AND w.lender IS NOT NULL AND w.state = 'waiting' GROUP BY w.lender"
+        f" HAVING EXISTS (SELECT 1 FROM permits l WHERE l.key = w.lender AND l.state IN {_HELD})"
+        " AND NOT EXISTS (SELECT 1 FROM permits b WHERE b.lender = w.lender AND b.borrowed = 1"
+        f" AND b.state IN {_HELD})) ORDER BY key LIMIT ?",
+        *(name, scope, limit),
+    )
+    return [_Waiting(row[0], row[1], row[2], row[3], borrows=True) for row in found]
+
+
+async def _in_turn(db: Session, name: str, scope: str, room: int, taken: set[int]) -> list[_Waiting]:
+    """Up to `room` of those that wait. The lanes take turns, from the one after the last that was served."""
+    waiting = "FROM permits WHERE name = ? AND scope = ? AND state = 'waiting'"
+    last = await db.rows("SELECT lane FROM permit_turns WHERE name = ? AND scope = ?", name, scope)
+    lanes: list[str] = []
+    while len(lanes) < room + len(taken):
+        after = lanes[-1:] or [row[0] for row in last]
+        sql = f"SELECT lane {waiting} {{}} ORDER BY lane LIMIT 1"
+        following = await db.rows(sql.format("AND lane > ?"), name, scope, *after) if after else []
+        following = following or await db.rows(sql.format(""), name, scope)
+        if not following or following[0][0] in lanes:
+            break
+        lanes.append(following[0][0])
+    sql = f"SELECT key, run, purpose, lane {waiting} AND lane = ? ORDER BY key LIMIT ?"
+    most = room - len(lanes) + 1 + 2 * len(taken)
+    lines = [
+        [_Waiting(*row) for row in await db.rows(sql, name, scope, lane, most) if row[0] not in taken]
+        for lane in lanes
+    ]
+    return [each for turn in itertools.zip_longest(*lines) for each in turn if each][:room]
+
+
+async def _hand_out(db: Session, chosen: list[_Waiting], now: float, news: News) -> list[_Waiting]:
+    """Grant them in order, as far as the first whose run is busy with a commit."""
+    if not chosen:
+        return []
+    keys = [each.key for each in chosen]
+    sql = f"SELECT p.key, p.state FROM permits p JOIN runs r ON r.key = p.run WHERE p.key IN ({marks(keys)})"
+    locked = {row[0] for row in await db.rows(f"{sql} {db.skip_locked}", *keys) if row[1] == "waiting"}
+    granted = list(itertools.takewhile(lambda each: each.key in locked, chosen))
+    for each in granted:
+        await db.run(
+            "UPDATE permits SET state = 'granted', borrowed = ? WHERE key = ?", int(each.borrows), each.key
+        )
+        await deliver(db, now, news(each.purpose, True), "key = ?", each.run, urgent=True)
+    return granted
