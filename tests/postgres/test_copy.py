@@ -34,7 +34,7 @@ async def source(tmp_path):
             )
         )
         await send(store, "root", message_id="m")
-        child = new_run("child", parent="root", requests=[("q", b"?")], release=True, wake_at=7.25)
+        child = new_run("child", parent="root", requests=[("q", b"?", None)], release=True, wake_at=7.25)
         logs, charge = [LogRow("notes", 0, b"\xff")], Usage(cost_usd=0.1)
         await store.commit(
             change(key, 450, head=b"head", logs=logs, charge=charge, blobs={"x": b"large"}, children=[child])
@@ -74,7 +74,7 @@ async def test_a_copy_holds_everything_and_goes_on(source, url):
         assert (await send(store, "root", message_id="m")).position is None
         assert await store.reap() == 1
         assert [stored.row.id for stored in await store.claim(WANT, 8.0, 9, 1)] == ["root", "child"]
-        assert await store.create(new_run("new", requests=[("r", b"?")])) == 3
+        assert await store.create(new_run("new", requests=[("r", b"?", None)])) == 3
         await store.remember(MemoryRow("ann", "city", "Oslo", b"{}", 2.0))
 
     with pytest.raises(StorageError, match="go on there") as refusal:

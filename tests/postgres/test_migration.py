@@ -56,6 +56,15 @@ async def contents(store, tables=TABLES):
     return await store._read(read)
 
 
+def migrated(url, stored):
+    """The sample's children inherit a tag, and a deleted run's input loses its hash."""
+    heirs = query(url, "SELECT key FROM runs WHERE parent IS NOT NULL")
+    return stored | {
+        "tags": sorted([*stored["tags"], *(["a", "b", key, 1] for (key,) in heirs)], key=repr),
+        "tombstones": [[run_id, "", at] for run_id, _, at in stored["tombstones"]],
+    }
+
+
 async def test_a_migrated_schema_is_a_new_ones_and_holds_what_a_reader_saw(old):
     async with opened(old, agents=()) as reader:
         before = await contents(reader)
@@ -63,7 +72,7 @@ async def test_a_migrated_schema_is_a_new_ones_and_holds_what_a_reader_saw(old):
         with fresh_database() as new:
             async with opened(old), opened(new):
                 assert (format_of(old), shape(old)) == (2, shape(new))
-        assert await contents(reader) == before
+        assert await contents(reader) == migrated(old, before) != before
 
 
 async def test_a_reader_needs_no_migration_whatever_is_added_and_notices_one(url, monkeypatch):
@@ -79,12 +88,12 @@ async def test_a_reader_needs_no_migration_whatever_is_added_and_notices_one(url
     ]
     monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, added])
     async with opened(url, agents=()) as reader:
-        assert await contents(reader, ["tags", "notes"]) == {"tags": [["k", "v", 1, 7]], "notes": []}
+        assert await contents(reader, ["tags", "notes"]) == {"tags": [["k", "v", 1, 0, 7]], "notes": []}
         assert await reader._read(lambda db: db.rows("SELECT max(key), min(id), count(body) FROM notes"))
         async with opened(url) as writer:
             await writer._write(lambda db: db.run("INSERT INTO notes (id) VALUES ('n')"))
         assert await contents(reader, ["tags", "notes"]) == {
-            "tags": [["k", "v", 1, 7]],
+            "tags": [["k", "v", 1, 0, 7]],
             "notes": [[1, "n", None]],
         }
 
@@ -206,13 +215,13 @@ for last in itertools.count():
                 assert (format_of(old), shape(old), await contents(reader)) == (1, before, rows)
                 kills += 1
                 print(file=killer.stdin, flush=True)
-        assert (code, format_of(old), await contents(reader)) == (7, 2, rows)
+        assert (code, format_of(old), await contents(reader)) == (7, 2, migrated(old, rows))
         assert kills > 5
 
 
 async def test_a_migration_does_not_queue_for_ever_behind_a_dump(old):
     dump = await connect(old)
-    await dump.execute("BEGIN; LOCK message_ids IN ACCESS SHARE MODE")
+    await dump.execute("BEGIN; LOCK tags IN ACCESS SHARE MODE")
     with pytest.raises(StorageError, match="holds a lock"):
         await Runtime(f"{old}&lock_timeout=50ms", agents=[job]).__aenter__()
     await dump.close()

@@ -84,7 +84,7 @@ async def test_an_idle_worker_comes_back_when_it_reaps(url, store, other):
 async def test_a_session_that_ends_inside_a_transaction_leaves_none_of_it(url, store, other):
     key = await store.create(new_run("a"))
     async with intruding(url, "LOCK requests") as intruder:
-        committing = store.commit(change(key, 1, requests=[("q", b"?")]))
+        committing = store.commit(change(key, 1, requests=[("q", b"?", None)]))
         await blocks_someone(intruder)
         end_session(url, store.owner)
         with pytest.raises(StorageError):
@@ -109,7 +109,7 @@ async def test_a_deadlock_is_retried_inside_the_store(url, store):
     key = await store.create(new_run("a"))
     # The session that has waited longer looks for the deadlock first, and is the one undone.
     async with intruding(url, "SET deadlock_timeout = '1min'; LOCK requests") as intruder:
-        committing = store.commit(change(key, 1, requests=[("q", b"?")]))
+        committing = store.commit(change(key, 1, requests=[("q", b"?", None)]))
         await blocks_someone(intruder)
         await intruder.execute("SELECT FROM runs FOR UPDATE")
     await committing

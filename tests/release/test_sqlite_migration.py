@@ -38,7 +38,15 @@ def rows(path):
         columns = {t: [c[1] for c in db.execute(f"PRAGMA table_info({t})")] for t in TABLES}
     columns["runs"] = [name for name in columns["runs"] if name not in ("owner", "wake_at", "deaths")]
     columns["tombstones"].remove("fingerprint")
-    return {t: sql(path, f"SELECT {', '.join(names)} FROM {t}") for t, names in columns.items() if names}
+    found = {t: sql(path, f"SELECT {', '.join(names)} FROM {t}") for t, names in columns.items() if names}
+    return found | {"tags": sorted(found["tags"])}
+
+
+def with_inherited_tags(stored):
+    """The sample's children have no tags of their own, and inherit one."""
+    heirs = "SELECT 'a', 'b', key FROM runs WHERE parent IS NOT NULL"
+    with contextlib.closing(sqlite3.connect(f"{SAMPLE.as_uri()}?immutable=1", uri=True)) as db:
+        return stored | {"tags": sorted([*stored["tags"], *db.execute(heirs)])}
 
 
 async def migrate(path):
@@ -56,7 +64,8 @@ async def test_a_migrated_file_has_a_new_files_schema_and_its_own_rows(old):
     await migrate(new := old.with_name("new.db"))
     assert schema(old) == schema(new)
     assert sql(old, "PRAGMA user_version") == [(tables.FORMAT,)]
-    assert rows(old) == before
+    assert rows(old) == with_inherited_tags(before) != before
+    assert sorted(sql(old, "SELECT name, value, run FROM tags WHERE NOT inherited")) == before["tags"]
 
 
 async def test_reading_checking_and_backing_up_leave_the_file_as_it_was(old):
@@ -126,7 +135,7 @@ async def test_a_kill_at_any_statement_loses_nothing(old):
         assert (schema(copy), rows(copy)) == before
     await migrate(retried := cut_short[-1][0])
     assert schema(retried) == schema(finished) != before[0]
-    assert rows(retried) == rows(finished) == before[1]
+    assert rows(retried) == rows(finished) == with_inherited_tags(before[1])
 
 
 OLD_WORKER = """

@@ -105,9 +105,9 @@ async def test_a_blob_is_stored_once_for_all_who_name_it(store, other):
 async def test_requests_are_open_until_decided_and_listed_with_descendants(store):
     root = await store.create(new_run("root"))
     await store.create(new_run("child", parent="root"))
-    await store.create(new_run("leaf", parent="child", requests=[("z", b"first")]))
-    await store.create(new_run("stranger", requests=[("y", b"second")]))
-    await store.commit(change(root, 1, requests=[("x", b"third")]))
+    await store.create(new_run("leaf", parent="child", requests=[("z", b"first", None)]))
+    await store.create(new_run("stranger", requests=[("y", b"second", None)]))
+    await store.commit(change(root, 1, requests=[("x", b"third", None)]))
 
     async def listed(run_id, limit=None):
         return "".join(request.id for request in await store.requests(run_id, limit))
