@@ -19,6 +19,7 @@ MODULES = [
         "perdure.otel",
         "perdure.sql",
     ),
+    "perdure.adapters.openai_agents",
     "perdure.adapters.providers",
 ]
 MADE_BY_USERS = {

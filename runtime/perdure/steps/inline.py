@@ -14,6 +14,7 @@ from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.steps import branches
 from perdure.steps.context import Context
+from perdure.values import blobs
 
 T = TypeVar("T")
 
@@ -63,6 +64,11 @@ def first_key(ctx: Context[Any, Any], tool: str, digest: str) -> str:
 def next_name(ctx: Context[Any, Any], kind: str, digest: str) -> str:
     """A name for the next such thing in this branch, the same on every entry. Nothing is stored."""
     return ctx._port.intent("value", kind, digest).id
+
+
+def noted(ctx: Context[Any, Any], op: Operation, name: str) -> bytes:
+    """What a call of this visit gave to `call.record` under that name, as JSON."""
+    return blobs.unpack(bytes(op.versions[name]), ctx._port.blobs)
 
 
 def is_waived(ctx: Context[Any, Any], op: Operation) -> bool:

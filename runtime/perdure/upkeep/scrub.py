@@ -66,7 +66,9 @@ def _value(value: Any, field: msgspec.structs.FieldInfo) -> Any:
         case list():
             return [_value(item, field) for item in value if not isinstance(item, Raw)]
         case dict():
-            return {key: item for key, item in value.items() if not isinstance(item, Raw) or _is_name(item)}
+            return {
+                key: item for key, item in value.items() if not isinstance(item, Raw) or _is_name(key, item)
+            }
     return value
 
 
@@ -88,7 +90,9 @@ def _exceptions(record: Struct) -> dict[str, Any]:
     return {}
 
 
-def _is_name(version: Raw) -> bool:
+def _is_name(key: str, version: Raw) -> bool:
+    if key.startswith("perdure."):  # What an adapter keeps with a call is content.
+        return False
     return len(version) <= MAX_VERSION_BYTES and blobs.MARK not in bytes(version)
 
 
