@@ -122,7 +122,8 @@ class Store(Protocol):
 
     # Reading
 
-    async def load(self, run_id: str) -> Stored | None: ...
+    async def load(self, run_id: str, known: int | None = None, /) -> Stored | None:
+        """If its `seq` is the `known` one, it comes without its head, its events and its tags."""
 
     async def rows(self, run_ids: Sequence[str]) -> list[RunRow]:
         """The rows of those runs that exist, in no order."""

@@ -22,21 +22,22 @@ RESOLVE = "Find out whether it happened, then resolve({0}, result=...) or resolv
 
 def wanted(run: RunState, live: Live, op: Operation) -> bool:
     """Whether the call should be attempted, once it is due."""
-    if op.id not in live.equipped or op.id in live.running or op.stuck:
+    id_ = op.intent.id
+    if id_ not in live.equipped or id_ in live.running or op.stuck:
         return False
     if op.status == "unknown":
         return repeatable(run, op)
     entry = live.current(run)
-    if op.status != "pending" or op.undecided or not entry or entry.ending or op.id not in entry.asks:
+    if op.status != "pending" or op.undecided or not entry or entry.ending or id_ not in entry.asks:
         return False
     if waits_its_turn(run, op) or (op.intent.gated and not op.request):
         return False
-    return op.id not in run.dropped and not matcher.obstacle(run, entry, op.intent)
+    return id_ not in run.dropped and not matcher.obstacle(run, entry, op.intent)
 
 
 def waits_its_turn(run: RunState, op: Operation) -> bool:
     """Whether the call waits for a shared limit, or for another call that holds its business key."""
-    return run.waits_for_limit(op.id) or run.waits_for_key(op.id)
+    return bool(run.permits or run.keys) and (run.waits_for_limit(op.id) or run.waits_for_key(op.id))
 
 
 def repeatable(run: RunState, op: Operation) -> bool:

@@ -83,11 +83,13 @@ def advance(run: RunState, live: Live, now: float) -> Outputs:
         yield e.Revived(intent.id, intent.name)
     if entry and entry.asks:
         blocked = entry.ending is not None or held(run)
+        seq = run.seq
         for ask in entry.asks.values():
             if not blocked or ask.intent.kind == "value":
                 yield from matcher.match(run, entry, ask, now)
-        yield from waits.settle(run, now)
-    for signal, message_id in run.unanswered[MAX_UNANSWERED:]:
+        if run.seq != seq:  # What has just been opened may be settled at once.
+            yield from waits.settle(run, now)
+    for signal, message_id in run.unanswered and run.unanswered[MAX_UNANSWERED:]:
         refusal = f"The run took this request, and then {MAX_UNANSWERED:,} more without replying to it."
         yield e.SignalRejected(signal, message_id, error=refusal)
     if run.open:

@@ -40,7 +40,7 @@ def match(run: RunState, entry: Entry, ask: Ask, now: float) -> Outputs:
         return
     if intent.effect == "read":
         yield from _open(run, ask, now)
-    elif write := next((w for w in _inheritance(run, intent) if w.serves(intent)), None):
+    elif run.inherited and (write := next((w for w in _inheritance(run, intent) if w.serves(intent)), None)):
         yield e.Reused(intent.id, intent.name, intent, write.result, write.error, write.source)
     elif not obstacle(run, entry, intent):
         yield from _open(run, ask, now)
@@ -59,7 +59,7 @@ def obstacle(run: RunState, entry: Entry, intent: Intent) -> str | None:
         return None
     if entry.owed and intent.scope in REPEATED:
         return _unclaimed(run, entry)
-    if rival := next((write for write in _inheritance(run, intent) if write.forbids(intent)), None):
+    if run.inherited and (rival := next((w for w in _inheritance(run, intent) if w.forbids(intent)), None)):
         how = (
             "was spawned before, did not complete and may have written"
             if rival.partial

@@ -177,4 +177,4 @@ class RunState(Struct, omit_defaults=True):
         return (key := self.keys.get(id_)) is not None and key.state == "busy"
 
     def unfinished(self) -> list[Operation]:
-        return [self.journal[id_] for id_ in self.open]
+        return [*map(self.journal.__getitem__, self.open)]

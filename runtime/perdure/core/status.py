@@ -45,7 +45,10 @@ def parked(run: RunState) -> Reason | None:
     """Why the run needs a person's attention, if it does."""
     if run.hold or not run.open:
         return run.hold
-    return next((op.stuck for op in run.unfinished() if op.stuck), None)
+    for id_ in run.open:  # A plain loop, since every turn comes here several times.
+        if stuck := run.journal[id_].stuck:
+            return stuck
+    return None
 
 
 def held(run: RunState) -> bool:

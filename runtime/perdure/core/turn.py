@@ -24,7 +24,7 @@ from perdure_storage.records import (
 )
 
 _NOTHING = Usage()
-_TROUBLE = (e.RunParked, e.Stuck, e.RunFailed)
+_copy = msgspec.structs.replace
 _OPENINGS = (e.Opened, e.Recorded)
 
 
@@ -112,25 +112,25 @@ class Turn:
     def _record(self, event: e.Event) -> None:
         run, kind = self.run, event.kind
         if isinstance(event, e.OperationEvent):
-            kind = self._index(event)
+            op = run.journal.get(event.id)
+            kind = self._index(event, op)
             if event.id not in self.before:
-                op = run.journal.get(event.id)
-                self.before[event.id] = op and msgspec.structs.replace(op)
+                self.before[event.id] = op and _copy(op)
         body = e.encode(event)
         fold.apply(run, event, self.now)
         self.rows.append(EventRow(run.seq, self.now, kind, body))
-        if isinstance(event, _TROUBLE):
+        if type(event) is e.RunParked or type(event) is e.Stuck or type(event) is e.RunFailed:
             self.trouble = event
         if event.guarded:
             self.guarded = True
         if blobs.refers(body):
             self.extras.blobs |= {sha256: self._blobs.get(sha256) for sha256 in blobs.references(body)}
 
-    def _index(self, event: e.OperationEvent) -> str:
+    def _index(self, event: e.OperationEvent, op: Operation | None) -> str:
         """Update the index of requests for this event, and return its full kind, such as `effect.started`."""
         if isinstance(event, _OPENINGS):
             intent = event.intent
-        elif op := self.run.journal.get(event.id):
+        elif op:
             intent = op.intent
         else:
             # The operation is not in the journal: it was dropped before it was opened, or the event is a

@@ -9,7 +9,7 @@ from typing import Protocol
 from perdure.core import calls, timing
 from perdure.core.decide import MAX_INNOCENT_DEATHS, advance, decide, read
 from perdure.core.live import Live, Moved
-from perdure.core.messages import TICK, Late, Loaded, Report
+from perdure.core.messages import TICK, Attempted, Late, Loaded, Report
 from perdure.core.state import Outcome, RunState
 from perdure.core.turn import Turn
 from perdure.runner import clockwatch
@@ -87,6 +87,8 @@ class RunActor(Actor[Message]):
         self._alarm = Alarm(services.clock, self.look_again)
         self._stored = stored
         self._working = True
+        self._times_calls = False
+        """Whether a call may have a retry or a reconcile to time. Until then the clock is not watched."""
         self._disowned = False
 
     def __repr__(self) -> str:
@@ -145,6 +147,7 @@ class RunActor(Actor[Message]):
                 record.accept(stored)
             elif record.outdated:
                 await record.load()
+            self._times_calls |= bool(record.run.open)
             running = frozenset(self._tasks.writing.intersection(record.run.open))
             await self._turn([Loaded(record.deaths, self._services.store.death_is_certain, running)])
         except Disowned:
@@ -169,16 +172,17 @@ class RunActor(Actor[Message]):
             if type(message) is FromStep:
                 reports += self._stepper.note(message)
             elif message is INBOX:
-                self._record.outdated = True
+                self._record.has_mail = True
             elif not isinstance(message, str | FromStep):
                 self._attempts.note(message)
+                self._times_calls |= type(message) is Attempted and message.how != "returned"
                 reports.append(message)
         return reports
 
     async def _turn(self, reports: list[Report]) -> None:
         """Decide, commit, then act. If the commit is refused, decide again on the reloaded run."""
         record = self._record
-        if record.outdated:
+        if record.outdated or record.has_mail:
             await record.load()
         again = False
         while True:
@@ -208,17 +212,16 @@ class RunActor(Actor[Message]):
         record, live = self._record, self._live
         run, now = record.run, record.as_of if again else self._services.clock.now()
         turn, visit = Turn(run, now, record.blobs), run.visit
-        if run.open:
+        if run.open and self._times_calls:
             live.clock = clockwatch.mark(self._services)
             turn.take(calls.retime(run, live, now))
-        for report in reports:
-            if type(report) is Loaded:
-                turn.take(decide(run, live, report, now))
+        loaded = bool(reports) and type(reports[0]) is Loaded
+        if loaded:  # It comes alone, and before the commands: they may be about what it finds lost.
+            turn.take(decide(run, live, reports[0], now))
         for unread in record.unread:
             turn.take(read(run, unread))
-        for report in reports:
-            if type(report) is not Loaded:
-                turn.take(decide(run, live, report, now))
+        for report in () if loaded else reports:
+            turn.take(decide(run, live, report, now))
         turn.take(advance(run, live, now))
         ending = live.entry and live.entry.ending
         moved = ending if run.visit != visit and isinstance(ending, Moved) else None
@@ -239,10 +242,11 @@ class RunActor(Actor[Message]):
             self.over.set_result(run.outcome if run.outcome.status == "completed" else None)
         if run.open or live.running or live.queued:
             self._attempts.follow(run, now)
-        if run.open or self._alarm.armed:
+        all_running = len(run.open) <= len(live.running) and live.running.issuperset(run.open)
+        if self._alarm.armed or not all_running:
             self._alarm.set(timing.alarm(run, live, now))
         self._stepper.follow(run, now)
-        if live.admitted and (run.hold or run.open) and timing.refit_due(run, live):
+        if live.admitted and (run.hold or not all_running) and timing.refit_due(run, live):
             live.refitted = True
             self.mailbox.send(TICK)
         if self._record.deaths > MAX_INNOCENT_DEATHS >= run.deaths:

@@ -77,7 +77,6 @@ class Attempt:
         if not self.harmless:
             self._tasks.writing.add(op.id)
         self._task = self._tasks.start(self._run(op.arguments, op.started_at), context)
-        self._task.add_done_callback(self._report)
 
     @property
     def in_thread(self) -> bool:
@@ -88,6 +87,7 @@ class Attempt:
         if self._stopped_by is None and (self.harmless or not self.in_thread):
             self._stopped_by = why
             self._task.cancel()
+            self._task.add_done_callback(self._give_up)  # It cannot report if it has not begun.
             self._watchdog.set(self._services.stopwatch.now() + UNWIND_SECONDS)
 
     def abandon(self, tell_successor: Callable[[Late], None] | None) -> None:
@@ -114,8 +114,10 @@ class Attempt:
         services, tool, intent = self._services, self._tool, self._intent
         function = tool.reconcile if self.reconciling else tool.function
         assert function
+        outcome: tuple[Any, BaseException | None]
         try:
-            stored = await patiently(lambda: unpack(services.store, bytes(arguments), self._record.blobs))
+            if blobs.refers(stored := bytes(arguments)):
+                stored = await patiently(lambda: unpack(services.store, bytes(arguments), self._record.blobs))
             inputs = tool.inputs(stored)
             if self._limiter and not self._in_limiter:
                 await self._limiter.enter(self._record.run.agent, self._record.live.tags)
@@ -143,17 +145,21 @@ class Attempt:
             )
             self._call = call
             calling.set(call)
-            return await self._invoke(function, call, inputs)
+            if function.is_async:
+                outcome = await function(call, *inputs), None
+            else:
+                outcome = await self._in_thread(function, call, inputs)
         except KeyboardInterrupt:
+            self._give_up()
             raise
         except BaseException as error:
-            return None, error
+            outcome = None, error
+        self._report(*outcome)
+        return outcome
 
-    async def _invoke(
+    async def _in_thread(
         self, function: Function, call: Call[Any], inputs: Any
     ) -> tuple[Any, BaseException | None]:
-        if function.is_async:
-            return await function(call, *inputs), None
         self._thread_end = self._tasks.in_thread(lambda: function(call, *inputs), writing=not self.harmless)
         value, error = await asyncio.shield(self._thread_end)
         self._thread_end = None
@@ -168,7 +174,7 @@ class Attempt:
             if self._stopped_by:
                 return
         if self.harmless:  # It has ignored its cancellation, but changes nothing, so stop waiting for it.
-            self._report(self._task)
+            self._give_up()
         else:
             self._send(Attempted(self._intent.id, self._number, "overdue", error=why))
 
@@ -179,12 +185,16 @@ class Attempt:
                 news.result, news.error = report.result, report.error
             tell(news)
 
-    def _report(self, task: asyncio.Task[tuple[Any, BaseException | None]]) -> None:
+    def _give_up(self, _: object = None) -> None:
+        self._report(None, asyncio.CancelledError())
+
+    def _report(self, value: Any, error: BaseException | None) -> None:
         """Report the outcome to the actor once, even if reading the tool's value or exception raises."""
         if self._reported:
             return
         self._reported = True
-        self._watchdog.set(None)
+        if self._watchdog.armed:
+            self._watchdog.set(None)
         if not self.harmless:
             self._tasks.writing.discard(self._intent.id)
         self._reporter.flush()
@@ -194,8 +204,6 @@ class Attempt:
         elif limiter and self._in_limiter:
             limiter.leave(begun=self._begun)
 
-        ended = task.done() and not task.cancelled() and not task.exception()
-        value, error = task.result() if ended else (None, asyncio.CancelledError())
         try:
             report = self._outcome(value, error)
         except BaseException as odd:

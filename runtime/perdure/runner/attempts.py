@@ -87,7 +87,7 @@ class Attempts:
         asked = entry.asks if entry and not entry.ending else ()
         for id_, attempt in list(self._running.items()):
             self._review(run, id_, attempt, id_ in asked)
-        if live.queued or any(live.equipped.get(id_) for id_ in run.open):
+        if live.queued or any(map(live.equipped.get, run.open)):
             self._queue({op.id for op in calls.startable(run, live, now) if live.equipped[op.id]})
 
     def committed(self) -> None:

@@ -26,7 +26,7 @@ from perdure_storage.store import Store
 
 _log = logging.getLogger("perdure.storage")
 
-HEAD_EVERY_EVENTS = 12
+HEAD_EVERY_EVENTS = 32
 HEAD_BYTES_PER_EVENT = 2048
 """A large head is written less often, so that writing heads costs no more than this for each event."""
 
@@ -45,6 +45,8 @@ class RunRecord:
         """Whether another actor of this process has replaced ours."""
         self.outdated = True
         """Whether the run must be loaded before the next turn."""
+        self.has_mail = False
+        """Whether its inbox must be read before the next turn."""
         self.releasing = False
         """Whether the commit under way, or the last one, gives up ownership."""
         self.unread: list[InboxRow] = []
@@ -75,17 +77,29 @@ class RunRecord:
         row, run = stored.row, fold.restore(stored)
         self.run, self._key, self.outdated, self._status_row = run, row.key, False, None
         self.uncommitted = {}
-        self.unread, self.read, self.deaths = stored.unread, row.read, row.deaths
         self._head_due = row.seq - len(stored.events) + _head_interval(stored.head or b"")
         now = status_row(run)
         if (now.status, now.reason, now.deaths) == (row.status, row.reason, row.deaths):
             self._status_row = now
         self.live.tags = stored.tags
+        self._accept_surroundings(stored)
+
+    def _accept_surroundings(self, stored: Stored) -> None:
+        """Take in what others can change: the inbox, and the budgets and usage of the run's family."""
+        row, run = stored.row, self.run
+        self.unread, self.read, self.deaths = stored.unread, row.read, row.deaths
         accounts = [Account(run.id, None, row.usage), *stored.ancestors]
         self.live.accounts = [Account(a.run_id, a.budget, a.usage - run.usage) for a in accounts]
 
     async def load(self) -> None:
-        self.accept(await self._fetch())
+        """Read the inbox, and the run itself unless the one in memory is known to be as it is on disk."""
+        self.has_mail = False
+        known = None if self.outdated else self.run.seq
+        stored = await self._fetch(known)
+        if stored and stored.row.seq == known and stored.row.owner == self.owner and not self.evicted:
+            self._accept_surroundings(stored)
+        else:
+            self.accept(stored)
 
     def prepare(self, turn: Turn, moved: Moved | None, wake_at: float | None, again: bool) -> Commit | None:
         """The turn as a commit, or None if it changed nothing. `moved` is the ending that it committed."""
@@ -116,6 +130,7 @@ class RunRecord:
         """Whether it is on disk. If not, the run has been loaded again, for the turn to be decided anew."""
         if self.evicted or self.owner != self._store.owner:
             raise Disowned
+        self.outdated = True  # Until it is on disk, the run in memory is ahead.
         try:
             await self._store.commit(commit)
         except Stale:
@@ -135,7 +150,7 @@ class RunRecord:
                 return False
             if self.releasing:  # The release went through, and we own the run only by a later claim.
                 raise Disowned from None
-        self.uncommitted = {}
+        self.uncommitted, self.outdated = {}, False
         if commit.head:
             self._head_due = self.run.seq + _head_interval(commit.head)
         if extras := commit.extras:
@@ -143,10 +158,10 @@ class RunRecord:
             self.read, self.unread = extras.read or self.read, []
         return True
 
-    async def _fetch(self) -> Stored | None:
+    async def _fetch(self, known: int | None = None) -> Stored | None:
         def fetch() -> Awaitable[Stored | None]:
             self.as_of = self._clock.now()
-            return self._store.load(self.run_id)
+            return self._store.load(self.run_id) if known is None else self._store.load(self.run_id, known)
 
         return await patiently(fetch)
 

@@ -124,12 +124,16 @@ class Stepper:
         if self._told:
             self._told = False
             port.answer(TOLD, None)
-        ready = [(ask, op) for id_, ask in entry.asks.items() if (op := run.journal.get(id_)) and op.final]
-        # In the order in which they ended, so that a re-entered step sees what it saw before.
-        for ask, op in sorted(ready, key=lambda pair: pair[1].changed):
-            if op.id not in run.dropped and not matcher.outdated(run, entry, ask, op):
-                del entry.asks[op.id]
-                port.answer(op.id, op)
+        ready = [op for id_ in entry.asks if (op := run.journal.get(id_)) and id_ not in run.open]
+        if len(ready) > 1:  # In the order in which they ended, so that a re-entered step sees the same.
+            ready.sort(key=lambda op: op.changed)
+        for op in ready:
+            id_ = op.intent.id
+            if id_ not in run.dropped and not matcher.outdated(run, entry, entry.asks[id_], op):
+                del entry.asks[id_]
+                port.answer(id_, op)
+        if port.backlog:
+            port.backlog.let_in(run)
 
     def _watch(self, port: Port, patience: float | None) -> None:
         watching = None if patience is None else (port.activity, patience)

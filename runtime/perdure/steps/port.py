@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Raw, Struct
 
+from perdure.agents.policies import Limit
 from perdure.agents.running import current
 from perdure.agents.toolbox import ToolCode
 from perdure.bounds import MAX_OPERATIONS
@@ -21,6 +22,7 @@ from perdure.core.state import RunState
 from perdure.errors import InvalidValue
 from perdure.services import Services
 from perdure.steps import branches
+from perdure.steps.backlog import Backlog
 from perdure.stored import reading
 from perdure.stored.retry import patiently
 from perdure.values import blobs
@@ -105,6 +107,7 @@ class Port:
         """The receives whose signals have reached the step."""
         self.signals: dict[int, SignalReceived] = {}
         """The signals that have been fetched from the store, by seq."""
+        self.backlog: Backlog | None = None
         self.draft: Draft | None = None
         self.following: asyncio.Future[Port | None] | None = None
         self._view = view
@@ -194,8 +197,12 @@ class Port:
         if tool:
             self.tools[id_] = tool, (context := contextvars.copy_context())
             context.run(current.set, None)
+        # A call that is recorded must be asked for at once, and one that needs a person must be shown.
+        limit = (
+            tool.limit if tool and not (ask.schema or ask.intent.once or id_ in self.run.journal) else None
+        )
         try:
-            op: Operation = await self._ask(id_, ask)
+            op: Operation = await (self._ask_in_turn(ask, limit) if limit else self._ask(id_, ask))
         except asyncio.CancelledError:
             self.drop(id_)
             raise
@@ -287,6 +294,8 @@ class Port:
 
     def close(self) -> None:
         self.closed, self.task = True, None
+        if self.backlog:
+            self.backlog.close()
         while self._waiters:
             for waiter in self._waiters.popitem()[1]:
                 waiter.cancel()
@@ -322,6 +331,17 @@ class Port:
         if not blobs.refers(data):
             return data
         return await self.use_store(lambda store: reading.unpack(store, data, self.blobs))
+
+    async def _ask_in_turn(self, ask: Ask, limit: Limit) -> Any:
+        await self._require_open()
+        backlog = self.backlog = self.backlog or Backlog()
+        try:
+            if turn := backlog.join(ask.intent.id, limit):
+                with branches.blocked():
+                    await turn
+            return await self._ask(ask.intent.id, ask)
+        finally:
+            backlog.leave(ask.intent.id, limit)
 
     async def _ask(self, id_: str, content: Ask | Fitted | Inherit) -> Any:
         await self._require_open()

@@ -54,23 +54,24 @@ async def row(db: Session, run_id: str, *, lock: bool = False) -> RunRow | None:
     return run_row(found[0]) if found else None
 
 
-async def load(db: Session, run_id: str) -> Stored | None:
+async def load(db: Session, run_id: str, known: int | None = None) -> Stored | None:
     found = await row(db, run_id)
-    return await complete(db, found) if found else None
+    return await complete(db, found, whole=found.seq != known) if found else None
 
 
-async def complete(db: Session, row: RunRow, *, with_unread: bool = True) -> Stored:
+async def complete(db: Session, row: RunRow, *, with_unread: bool = True, whole: bool = True) -> Stored:
     """Given a run's row, load its head, later events, unread commands and ancestors' accounts."""
-    heads = await db.rows("SELECT seq, body FROM heads WHERE run = ?", row.key)
-    seq, head = heads[0] if heads else (0, None)
-    stored = Stored(row, head, [], [], [])
-    if seq < row.seq:
-        tail = await db.rows(f"{_EVENTS} WHERE run = ? AND seq > ? ORDER BY seq", row.key, seq)
-        stored.events = list(map(EventRow._make, tail))
+    stored = Stored(row, None, [], [], [])
+    if whole:
+        heads = await db.rows("SELECT seq, body FROM heads WHERE run = ?", row.key)
+        seq, stored.head = heads[0] if heads else (0, None)
+        if seq < row.seq:
+            tail = await db.rows(f"{_EVENTS} WHERE run = ? AND seq > ? ORDER BY seq", row.key, seq)
+            stored.events = list(map(EventRow._make, tail))
+        stored.tags = await tagging.of(db, row.key)
     if with_unread and row.posted > row.read:
         sql = "SELECT position, at, body FROM inbox WHERE run = ? ORDER BY position"
         stored.unread = list(map(InboxRow._make, await db.rows(sql, row.key)))
-    stored.tags = await tagging.of(db, row.key)
     if row.parent is not None:
         stored.ancestors = [account for account in await accounts(db, row.key) if account.run_id != row.id]
     return stored

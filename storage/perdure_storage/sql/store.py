@@ -134,8 +134,8 @@ class SqlStore(ABC):
         await self._write(lambda db: granting.reassign(db, own, unserved, now, news))
         return True
 
-    async def load(self, run_id: str) -> Stored | None:
-        return await self._read(lambda db: queries.load(db, run_id))
+    async def load(self, run_id: str, known: int | None = None, /) -> Stored | None:
+        return await self._read(lambda db: queries.load(db, run_id, known))
 
     async def rows(self, run_ids: Sequence[str]) -> list[RunRow]:
         return await self._read(lambda db: queries.rows(db, run_ids))
