@@ -5,6 +5,7 @@ import pytest
 from perdure.core import timing
 from perdure.core.live import Live
 from perdure.core.operations import Failure, Request
+from perdure.core.state import RunState
 from perdure.core.timing import CATCH_UP_SECONDS, DIVERGENCE_SECONDS, LINGER_SECONDS
 from support.rules import NOW, UNDECIDED, ended, entry_of, intent, op, reason, run_of, table, write
 
@@ -35,7 +36,7 @@ WAITS = {
 
 @pytest.mark.parametrize(("operation", "expected"), **table(WAITS))
 def test_what_is_waited_for_on_disk(operation, expected):
-    assert timing.is_wait(operation, NOW) is expected
+    assert timing.is_wait(RunState("run"), operation, NOW) is expected
 
 
 ENTRIES = {
