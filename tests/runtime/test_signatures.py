@@ -115,7 +115,8 @@ async def main(runtime: Runtime) -> None:
 
 def test_a_type_checker_sees_a_wrong_argument(tmp_path):
     """In strict mode, an ignore that is not needed is an error too."""
-    (tmp_path / "typed.py").write_text(TYPED)
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", tmp_path / "typed.py"]
+    (tmp_path / "agents.py").write_text(TYPED)
+    files = [tmp_path / "agents.py", ROOT / "tests/workflows/typed.py"]
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *files]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout + checked.stderr

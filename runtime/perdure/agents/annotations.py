@@ -24,7 +24,10 @@ def takes_context(function: Callable[..., Any]) -> bool:
     for parameter in signature_of(function).parameters.values():
         annotation = get_origin(parameter.annotation) or parameter.annotation
         if isinstance(written := getattr(annotation, "__forward_arg__", annotation), str):
-            annotation = getattr(function, "__globals__", {}).get(written.partition("[")[0])
-        if getattr(annotation, "__module__", None) == "perdure.steps.context":
+            first, *rest = written.strip("'\"").partition("[")[0].split(".")
+            annotation = getattr(inspect.unwrap(function), "__globals__", {}).get(first)
+            for name in rest:
+                annotation = getattr(annotation, name, None)
+        if isinstance(annotation, type) and annotation.__module__ == "perdure.steps.context":
             return True
     return False

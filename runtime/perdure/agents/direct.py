@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from perdure.agents.running import calling
 from perdure.agents.toolbox import ToolCode
@@ -18,10 +18,10 @@ async def call_unrecorded(code: ToolCode, args: tuple[Any, ...], kwargs: Mapping
         raise RuntimeError(
             f"{code.name} takes a Call, which only a run can give it. Await it in a workflow or a step."
         )
-    function, first = code.function.function, [outer] if code.function.takes_call else []
+    given = cast(Any, outer), code.signature.bind(args, kwargs)
     if code.function.is_async:
-        return await function(*first, *args, **kwargs)
-    value = await asyncio.to_thread(function, *first, *args, **kwargs)
+        return await code.function(*given)
+    value = await asyncio.to_thread(code.function, *given)
     return await value if inspect.isawaitable(value) else value
 
 

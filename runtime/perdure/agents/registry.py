@@ -1,11 +1,14 @@
 """The agents that a runtime executes, and whether one of them fits a stored run."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
 
 from perdure.agents.agent import Agent, AgentCode
+from perdure.agents.tool import Tool
+from perdure.agents.workflow import Bound
 from perdure.core.operations import Reason
 from perdure.errors import InvalidValue
 from perdure.values import notes
@@ -39,7 +42,7 @@ class Registry:
         self.newest: dict[str, AgentCode] = {}
         for agent in [agents] if isinstance(agents, Agent) else agents:
             if not isinstance(agent, Agent):
-                raise TypeError(f"agents= takes Agent objects, not {agent!r}.")
+                raise TypeError(f"agents= takes Agent objects and workflows, not {agent!r}.{_advice(agent)}")
             code = agent._code
             if self._codes.setdefault((code.name, code.version), code) is not code:
                 raise ValueError(
@@ -103,6 +106,14 @@ class Registry:
                 " Keep the old name with step(name=...), or rename it in a migration.",
             )
         return fit
+
+
+def _advice(wrong: object) -> str:
+    if isinstance(wrong, Tool):
+        return " A tool needs no listing: await it in a workflow or a step."
+    if isinstance(wrong, Bound):
+        return " List the workflow itself, and give its .bind(...) to start()."
+    return " Decorate the function with @workflow." if inspect.isroutine(wrong) else ""
 
 
 def _migrate(code: AgentCode, version: int, step: str, state: bytes) -> Fit:

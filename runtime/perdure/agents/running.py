@@ -1,7 +1,9 @@
 """Where the code that is running now stands in a run: in a step, in a tool, or outside."""
 
 import asyncio
+import contextlib
 import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 from perdure.agents.call import Call
@@ -19,6 +21,17 @@ def current_call() -> Call[Any]:
         where = "This is a step: use current_context()." if current.get() else "This code is outside any run."
         raise RuntimeError(f"current_call() works only in a tool that a run has called. {where}")
     return call
+
+
+@contextlib.contextmanager
+def as_tool(call: Call[Any]) -> Iterator[None]:
+    """Treat a block in a step's task as a tool's code, whose calls are not recorded."""
+    step_token, call_token = current.set(None), calling.set(call)
+    try:
+        yield
+    finally:
+        calling.reset(call_token)
+        current.reset(step_token)
 
 
 def step_context() -> Any:

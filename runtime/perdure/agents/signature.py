@@ -85,6 +85,8 @@ class Signature:
         )
         hints = typing.get_type_hints(holder, *self._namespaces, include_extras=True)
         self._namespaces = {}, {}
+        if hints.get("return") in (typing.NoReturn, typing.Never):
+            hints["return"] = type(None)
         return {name: hints.get(name, Any) for name in written}
 
     @functools.cached_property

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_args, overload
 
+from perdure.agents.agent import Agent
 from perdure.agents.annotations import takes_context
 from perdure.agents.call import Call
 from perdure.agents.direct import call_unrecorded
@@ -195,6 +196,11 @@ def tool(
     local_names = sys._getframe(1).f_locals  # Where annotations that are strings are looked up.
 
     def decorate(function: Callable[..., Any]) -> Tool[..., Any]:
+        if isinstance(function, Agent):
+            raise TypeError(
+                f"{function!r} cannot be a tool: a retry of the call would run it again."
+                " Run it as a child, by awaiting a workflow or with ctx.spawn()."
+            )
         if not callable(function) or isinstance(function, Tool):
             raise TypeError(
                 f'A tool is a function, not {function!r}. Options go by name: @tool(effect="read").'

@@ -1,6 +1,7 @@
 """Workflows: plain async functions as agents of one step."""
 
 import contextlib
+import contextvars
 import copy
 import inspect
 import sys
@@ -17,7 +18,8 @@ from perdure.agents.arguments import ArgumentsCodec, ResultCodec
 from perdure.agents.moves import Done, Fail, Move
 from perdure.agents.policies import Limit
 from perdure.agents.running import calling, step_context
-from perdure.agents.signature import Arguments, Function, Signature, takes_call
+from perdure.agents.signature import Function, Signature, takes_call
+from perdure.agents.tool import Tool
 from perdure.errors import InvalidValue
 from perdure_actors import Restart
 
@@ -49,6 +51,12 @@ def unbound(agent: Any, state: object) -> tuple[Any, object]:
     if inspect.iscoroutine(agent):
         agent.close()
         raise InvalidValue("This is a call. To start a workflow, give its .bind(...) instead.")
+    if isinstance(agent, Tool):
+        raise InvalidValue(
+            f"{agent.name} is a tool, not a kind of run. Await it in a @workflow, and start that."
+        )
+    if inspect.isroutine(agent):
+        raise InvalidValue(f"{agent.__name__} is a plain function. Decorate it with @workflow.")
     if state is NO_STATE:
         how = f"{agent.function.__name__}.bind(...)" if isinstance(agent, Workflow) else "its state beside it"
         raise InvalidValue(f"{agent!r} needs its input. Give {how}.")
@@ -58,8 +66,12 @@ def unbound(agent: Any, state: object) -> tuple[Any, object]:
 class _Continue(BaseException):
     """Leaves the function for `continue_with`, past any `except Exception`."""
 
-    def __init__(self, arguments: Arguments) -> None:
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
         self.arguments = arguments
+
+
+_running: contextvars.ContextVar[object] = contextvars.ContextVar("workflow", default=None)
+"""The workflow whose function is running as its run's step. A hook has none."""
 
 
 class _Options(TypedDict, total=False):
@@ -90,7 +102,7 @@ class Workflow(Agent[Mapping[str, Any], R], Generic[P, R]):
         self._code.state = cast(Any, ArgumentsCodec(signature, name))
         self._code.result = cast(Any, ResultCodec(signature))
         with contextlib.suppress(NameError):  # A type that cannot be stored is best reported now.
-            _ = self._code.state.type
+            _ = self._code.state.form
         self.__doc__ = inspect.getdoc(function)
         super().step(name=STEP)(self._run)
 
@@ -104,7 +116,7 @@ class Workflow(Agent[Mapping[str, Any], R], Generic[P, R]):
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Bound[R]:
         """The workflow with these arguments, to start, spawn or schedule."""
-        return Bound(self, self._signature.bind(args, kwargs))
+        return Bound(self, self._code.state.exact(self._signature.bind(args, kwargs), self.name)[1])
 
     async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """In a workflow or a step, run it as a child and wait for its result. Anywhere else this raises."""
@@ -124,15 +136,15 @@ class Workflow(Agent[Mapping[str, Any], R], Generic[P, R]):
 
     def continue_with(self, /, *args: P.args, **kwargs: P.kwargs) -> NoReturn:
         """Checkpoint, and start the function again with these arguments. So a loop can last for ever."""
-        ctx = step_context()
-        if ctx is None or ctx._port.run.agent != self.name or ctx.step != STEP:
+        if step_context() is None or _running.get() is not self:
             raise RuntimeError(
-                f"continue_with() works only in a run of {self.name} itself."
+                f"continue_with() works only in a run of {self.name} itself, and not in a tool or a hook."
                 " To hand over to another workflow, await it or spawn it."
             )
-        raise _Continue(self._code.state.exact(self._signature.bind(args, kwargs), "state")[1])
+        raise _Continue(self.bind(*args, **kwargs).state)
 
     async def _run(self, ctx: Any) -> Move:
+        token = _running.set(self)
         try:
             # A copy, so that what the function does to its arguments is not checkpointed as its input.
             result = await self._function(cast(Any, None), copy.deepcopy(ctx.state))
@@ -140,11 +152,16 @@ class Workflow(Agent[Mapping[str, Any], R], Generic[P, R]):
             ctx.state = again.arguments
         except BaseExceptionGroup as group:  # From a task group.
             continuing, others = group.split(_Continue)
-            if others or continuing is None:
-                raise others or group from None
+            if continuing is None:
+                raise
+            if others:
+                raise others from None
             ctx.state = _first(continuing).arguments
         else:
             return result if isinstance(result, Fail | Done) else Done(result)
+        finally:
+            with contextlib.suppress(ValueError):  # The collector may close this coroutine in any context.
+                _running.reset(token)
         return STEP
 
 
@@ -172,6 +189,8 @@ def workflow(function: Any = None, /, *, name: str | None = None, **options: Unp
 
 
 def _require_plain_function(function: Any) -> None:
+    if isinstance(function, Tool):
+        raise TypeError(f"{function.name} is a tool. Use either @tool or @workflow: a workflow awaits tools.")
     if not inspect.iscoroutinefunction(function) or not hasattr(function, "__name__"):
         raise TypeError(
             f'A workflow is an `async def`, not {function!r}. Options go by name: @workflow(name="x").'

@@ -103,6 +103,11 @@ class ModelAgent(Agent[State, Result]):
         self._offers = Offers()
         self._code.require_fit = self._require_fit
         for each in tools:
+            if isinstance(each, Agent):
+                raise TypeError(
+                    f"tools= takes tools, not {each!r}. To let the model delegate to it, add an @agent.action"
+                    " that awaits the workflow, or runs the agent with ctx.spawn() and ctx.join()."
+                )
             if not isinstance(each, Tool):
                 raise TypeError(f"tools= takes tools, not {each!r}. Decorate the function with @tool.")
             self._offers.add(each)

@@ -8,10 +8,13 @@ from typing import Any
 import msgspec
 
 from perdure.agents import fitting
+from perdure.agents.agent import Agent
 from perdure.agents.call import Call
+from perdure.agents.running import as_tool
 from perdure.agents.signature import Arguments, Function
 from perdure.agents.tool import Tool
 from perdure.agents.toolbox import ToolCode
+from perdure.agents.workflow import Bound
 from perdure.core.live import Ask
 from perdure.core.operations import Kind, Operation
 from perdure.errors import ApprovalDenied, ApprovalExpired, InvalidValue, ToolFailed
@@ -20,6 +23,14 @@ from perdure.values import blobs, schema
 
 
 async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    if isinstance(tool, Agent | Bound):
+        raise InvalidValue(
+            f"ctx.call() takes a tool, not {tool!r}. Run it as a child: await a workflow as you would"
+            " a function, or use ctx.spawn() and ctx.join()."
+        )
+    if inspect.iscoroutine(tool):
+        tool.close()
+        raise InvalidValue("ctx.call() was given a call. Await that directly, or write ctx.call(tool, ...).")
     if not isinstance(tool, Tool):
         raise InvalidValue(f"ctx.call() takes a tool, not {tool!r}. Decorate the function with @tool.")
     code, key = tool._code, tool._key
@@ -111,8 +122,10 @@ async def _needs_approval(port: Port, code: ToolCode, ask: Ask, arguments: Argum
         return op.request is not None or op.intent.gated
     if not isinstance(code.approval, Function):
         return True
-    with port.working():
-        needed = code.approval(_about(port, ask.intent.id), arguments)
+    about = _about(port, ask.intent.id)
+    # Re-entry skips the predicate, so what it awaits must not count among the step's calls.
+    with port.working(), as_tool(about):
+        needed = code.approval(about, arguments)
         return bool(await needed if inspect.isawaitable(needed) else needed)
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
+from perdure.agents.workflow import NO_STATE, Bound, unbound
 from perdure.core.status import Status
 from perdure.stored import creation
 from perdure.testing import likeness
@@ -43,8 +44,8 @@ class CrashReport:
 
 
 async def crash_test(
-    agent: Agent[S, Any],
-    state: S | Mapping[str, Any],
+    agent: Agent[S, Any] | Bound[Any],
+    state: S | Mapping[str, Any] = NO_STATE,
     deps: Callable[[], Any] | None = None,
     *,
     script: Iterable[Cue] = (),
@@ -67,15 +68,16 @@ async def crash_test(
     run has many, and `max_points` takes only so many, evenly spread.
     """
     __tracebackhide__ = True
-    if not isinstance(agent, Agent):
-        raise TypeError(f"crash_test() takes an Agent, not {agent!r}.")
+    if not isinstance(agent, Agent | Bound):
+        raise TypeError(f"crash_test() takes an Agent or a workflow's .bind(...), not {agent!r}.")
+    tested, given = unbound(agent, state)
     if deps is not None and not callable(deps):
         raise TypeError(f"deps= takes a function that makes them afresh for each run, not {deps!r}.")
     if max_points is not None:
         require_count(max_points, "max_points")
-    creation.checked_state(agent._code, state)
+    creation.checked_state(tested._code, given)
     test = _Test(
-        *([agent, *agents], state, deps or (lambda: None), scripts.checked(script), check),
+        *([tested, *agents], given, deps or (lambda: None), scripts.checked(script), check),
         *(world or (lambda deps: deps), Status(expect), seconds(timeout, "timeout")),
         {"goal": goal, "budget": budget},
     )
