@@ -162,18 +162,20 @@ class Runtime:
         """
         return self._feed.listen(listener)
 
-    async def check(self) -> CheckReport:
+    async def check(self, *, rehearse: bool = False) -> CheckReport:
         """Whether these agents could take each of their unfinished runs. It changes nothing.
 
         Call it without entering the `async with` block, and no run is touched either. Then a
-        database that does not exist raises `StorageError`.
+        database that does not exist raises `StorageError`. With `rehearse`, each run's step is also entered
+        against its journal, with no tool run, to see that it asks for its writes and requests again.
         """
         if self._running:
-            return await check.check(self._running.store, self._registry)
+            return await check.check(self._engine.services, rehearse=rehearse)
         store = self._store(create=self._database == ":memory:")
         await store.open()
         try:
-            return await check.check(store, self._registry)
+            services = Services(store, self._clock, self._registry, self._deps)
+            return await check.check(services, rehearse=rehearse)
         finally:
             await store.close()
 

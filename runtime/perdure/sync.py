@@ -212,11 +212,11 @@ class SyncRuntime(_Blocking[Runtime]):
     def listen(self, listener: Listener) -> Callable[[], None]:
         return self._wrapped.listen(listener)
 
-    def check(self) -> CheckReport:
+    def check(self, *, rehearse: bool = False) -> CheckReport:
         """As `Runtime.check`: call it without entering the `with` block, and no run is touched."""
-        return (
-            self._loop.call(self._wrapped.check) if self._loop.portal else asyncio.run(self._wrapped.check())
-        )
+        if self._loop.portal:
+            return self._loop.call(self._wrapped.check, rehearse=rehearse)
+        return asyncio.run(self._wrapped.check(rehearse=rehearse))
 
     start = _giving_run(Runtime.start)
     get = _giving_run(Runtime.get)

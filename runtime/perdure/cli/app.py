@@ -78,6 +78,10 @@ Database = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+Deps = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:NAME", help="The deps: an object, a function or a context manager."),
+]
 Agents = Annotated[
     list[str],
     typer.Argument(metavar="AGENTS", help="module:agent, or a module or file for all of its agents."),

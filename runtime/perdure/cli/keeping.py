@@ -6,7 +6,7 @@ import typer
 
 from perdure import InvalidValue, Retention
 from perdure.cli import hosting, inputs, loading, output, wording
-from perdure.cli.app import Agents, Database, Json, client, command, required
+from perdure.cli.app import Agents, Database, Deps, Json, client, command, required
 from perdure.cli.exits import Code
 from perdure.cli.output import Column, count
 from perdure.frontend import check_verdict, is_address, transfer
@@ -17,9 +17,21 @@ def _age(help: str) -> object:
 
 
 @command("Keep")
-async def check(targets: Agents, db: Database = "", json: Json = False) -> int:
-    """Say whether this code can take the unfinished runs. It executes nothing."""
-    report = await hosting.checked(required(db), agents=loading.agents(targets), create=False).check()
+async def check(
+    targets: Agents,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Also enter each run's step, to see whether it would diverge.")
+    ] = False,
+    deps: Deps = None,
+    db: Database = "",
+    json: Json = False,
+) -> int:
+    """Say whether this code can take the unfinished runs. It runs no tool, and changes nothing."""
+    db, agents = required(db), loading.agents(targets)
+    async with loading.deps(deps) as provided:
+        report = await hosting.checked(db, agents=agents, deps=provided, create=False).check(
+            rehearse=rehearse
+        )
     if json:
         output.data({"ok": report.ok, **output.members(report)})
     else:

@@ -22,15 +22,11 @@ from perdure import (
     StorageError,
 )
 from perdure.cli import hosting, inputs, loading, narration, output, steering
-from perdure.cli.app import Agents, Database, app, client, command, required
+from perdure.cli.app import Agents, Database, Deps, app, client, command, required
 from perdure.cli.attending import Attendant
 from perdure.cli.exits import code_of
 from perdure.frontend import is_address, shown
 
-Deps = Annotated[
-    str | None,
-    typer.Option(metavar="MODULE:NAME", help="The deps: an object, a function or a context manager."),
-]
 Grace = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="What calls in flight get after a stop signal.")
 ]

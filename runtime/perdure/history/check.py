@@ -1,5 +1,7 @@
 """The dry run before a deploy: would today's code take each unfinished run?"""
 
+import asyncio
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct
@@ -12,6 +14,8 @@ from perdure.core.operations import Operation, Reason
 from perdure.core.state import RunState
 from perdure.core.status import Status
 from perdure.errors import InvalidValue, NotFound
+from perdure.history import divergence
+from perdure.services import Services
 from perdure.stored import checkpoints, reading
 from perdure.values import blobs
 from perdure.values.dropped import dropped_fields
@@ -20,6 +24,8 @@ from perdure_storage.records import Filter, RunRow
 from perdure_storage.store import Store
 
 FIELDS_DROPPED = "fields_dropped"
+AT_ONCE = 100
+"""Runs are examined together, since a rehearsal that is blocked spends its time waiting."""
 
 FURTHER_CHECKS: list[Callable[[RunState, Mapping[str, bytes]], None]] = []
 """Added by a module whose calls name no `Tool`. Each is given a run and its large values, and may raise."""
@@ -49,36 +55,50 @@ class CheckReport(Struct, frozen=True):
 
 
 def verdict(report: CheckReport) -> str:
-    losing = sum(problem.reason.code == FIELDS_DROPPED for problem in report.problems)
-    stopping = len(report.problems) - losing
-    losses = f" {losing:,} would lose stored fields," if losing else ""
-    return f"{report.migrating:,} would be migrated,{losses} and {stopping:,} would not go on."
+    codes = Counter(problem.reason.code for problem in report.problems)
+    milder = {FIELDS_DROPPED: "would lose stored fields", divergence.MAY_DIVERGE: "may diverge"}
+    between = "".join(f" {codes[code]:,} {words}," for code, words in milder.items() if codes[code])
+    stopping = sum(count for code, count in codes.items() if code not in milder)
+    return f"{report.migrating:,} would be migrated,{between} and {stopping:,} would not go on."
 
 
-async def check(store: Store, registry: Registry) -> CheckReport:
-    checked, migrating, problems = 0, 0, []
+async def check(services: Services, *, rehearse: bool) -> CheckReport:
+    checked, migrating, problems = 0, 0, list[Problem]()
+
+    async def examine(row: RunRow) -> Reason | None:
+        nonlocal checked, migrating
+        try:
+            _, run = await reading.load(services.store, row.id)
+            migrates = await _require_fit(services.store, services.registry, run)
+            migrating += migrates
+            return await divergence.rehearse(services, run) if rehearse else None
+        except IncompatibleCode as error:
+            return error.reason
+        except reading.Damaged as error:
+            return Reason("damaged", str(error))
+        except NotFound:
+            checked -= 1
+            return None
+
     unfinished = [status.value for status in Status if not status.ended]
-    for agent in registry.newest:
+    for agent in services.registry.newest:
         before = None
-        while rows := await store.runs(Filter(unfinished, agent, before=before, limit=500)):
+        while rows := await services.store.runs(Filter(unfinished, agent, before=before, limit=AT_ONCE)):
             before = rows[-1].key
-            for row in rows:
-                checked += 1
-                try:
-                    migrating += await _examine(store, registry, row)
-                except IncompatibleCode as error:
-                    problems.append(Problem(row.id, row.agent, row.version, error.reason))
-                except reading.Damaged as error:
-                    problems.append(Problem(row.id, row.agent, row.version, Reason("damaged", str(error))))
-                except NotFound:
-                    checked -= 1
+            checked += len(rows)
+            # All must have ended before an error leaves, since the store may then be closed.
+            findings = await asyncio.gather(*map(examine, rows), return_exceptions=True)
+            for row, found in zip(rows, findings, strict=True):
+                if isinstance(found, BaseException):
+                    raise found
+                if found:
+                    problems.append(Problem(row.id, row.agent, row.version, found))
     return CheckReport(checked, migrating, problems)
 
 
-async def _examine(store: Store, registry: Registry, row: RunRow) -> bool:
+async def _require_fit(store: Store, registry: Registry, run: RunState) -> bool:
     """Whether the run would be migrated, or `IncompatibleCode`."""
-    _, run = await reading.load(store, row.id)
-    fields = await checkpoints.fields(store, row.id, run.base, run.checkpoint)
+    fields = await checkpoints.fields(store, run.id, run.base, run.checkpoint)
     state = bytes(fields.get("state", b"null"))
     fit = registry.fit(run.agent, run.version, run.step, state)
     large = await reading.fetch(store, blobs.references(events.encode(run.journal)), {})

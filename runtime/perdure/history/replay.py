@@ -7,11 +7,13 @@ import msgspec
 from perdure.agents.registry import IncompatibleCode
 from perdure.core import events as e
 from perdure.core import matcher
-from perdure.core.live import Incompatible, Moved, Raised
+from perdure.core.live import Moved
+from perdure.core.operations import Intent, Operation
 from perdure.core.state import RunState
 from perdure.engine.engine import Engine
 from perdure.errors import Conflict, NotFound
-from perdure.history.wording import described, shown
+from perdure.history.divergence import departure
+from perdure.history.wording import shown
 from perdure.steps.rehearsal import Ending, Rehearsal, fitted_draft
 from perdure.steps.visit import enter
 from perdure.stored import reading
@@ -76,6 +78,14 @@ async def replay(engine: Engine, run_id: str) -> Replay:
     return Replay(visits, Difference(None, run.step, message) if message else None)
 
 
+class _ExactRehearsal(Rehearsal):
+    """A keyed call with other arguments would get its first outcome, but it is a difference."""
+
+    def recorded(self, intent: Intent) -> Operation | None:
+        op = super().recorded(intent)
+        return op if op and op.intent.digest == intent.digest else None
+
+
 class _Visit:
     """One recorded visit: the run as it stood at its last event, and the draft that it began with."""
 
@@ -96,7 +106,7 @@ class _Visit:
                 port, ending = await self._play(owed, to_the_end=False)
         except IncompatibleCode as error:
             return error.reason.message
-        return self._departure(port, ending) if port.entry.owed else None
+        return departure(port, ending) if port.entry.owed else None
 
     async def ended(self, checkpoint: e.VisitEnd, after: bytes, following: list[EventRow]) -> str | None:
         try:
@@ -104,8 +114,8 @@ class _Visit:
             port, ending = await self._play(matcher.owed(self._run), to_the_end=True)
         except IncompatibleCode as error:
             return error.reason.message
-        if departure := self._departure(port, ending):
-            return departure
+        if message := departure(port, ending):
+            return message
         moved, sealed = ending or (None, None)
         assert isinstance(moved, Moved) and sealed
         end = e.decode(following[0].kind, following[0].body) if following and not checkpoint.next else None
@@ -122,25 +132,10 @@ class _Visit:
     async def _play(self, owed: set[str], *, to_the_end: bool) -> tuple[Rehearsal, Ending | None]:
         draft, step = self._draft(self._before, self._run.step)
         # A fork's record holds what it reused, so it has nothing to learn from its original.
-        port = Rehearsal(
+        port = _ExactRehearsal(
             self._engine.services, msgspec.structs.replace(self._run, step=step, origin=None), owed
         )
         return port, await port.play(enter, draft, to_the_end=to_the_end)
-
-    def _departure(self, port: Rehearsal, ending: Ending | None) -> str | None:
-        """How the entry's operations differ from the recorded ones. Its checkpoint is compared elsewhere."""
-        owed = [described(op.intent) for op in self._run.journal.values() if op.id in port.entry.owed]
-        match ending:
-            case (Raised(error=error), _):
-                return f"It raises {error.type}: {error.message}"
-            case (Incompatible(reason=reason), _):
-                return reason.message
-            case None if port.blocked_on and not port.recorded(new := port.blocked_on[0]):
-                instead = f"where the run asked for {owed[0]}" if owed else "which the run did not"
-                return f"It asks for {described(new)}, {instead}."
-            case None if port.blocked_on and not owed:
-                return f"It waits for {described(port.blocked_on[0])}, which the run did not."
-        return f"It no longer asks for {owed[0]}." if owed and port.scope == "step" else None
 
     def _draft(self, stored: bytes, step: str) -> tuple[Draft, str]:
         return fitted_draft(self._engine.registry, self._run, stored, step)

@@ -36,9 +36,16 @@ class _Recorded:
 
 
 class Rehearsal(Port):
-    """`owed` are the operations that the step is expected to ask for, and shrinks as it does."""
+    """`owed` are the operations that the step is expected to ask for, and shrinks as it does.
 
-    def __init__(self, services: Services, run: RunState, owed: set[str]) -> None:
+    A step that waits for what cannot be given counts as blocked after `patience` seconds of doing nothing.
+    """
+
+    def __init__(
+        self, services: Services, run: RunState, owed: set[str], *, patience: float = CATCH_UP_SECONDS
+    ) -> None:
+        self._patience = patience
+        self._given_up: Ending | None = None
         self._stirred = asyncio.Event()
         super().__init__(services, _Recorded(run), lambda _: self._stirred.set(), Entry(run.seq, owed=owed))
         self.makers: dict[str, ToolCode] = {}
@@ -51,8 +58,9 @@ class Rehearsal(Port):
         return sorted(self._asked.values(), key=lambda intent: self.recorded(intent) is not None)
 
     def recorded(self, intent: Intent) -> Operation | None:
+        """What the matcher would answer with. A keyed call that has gone out stands for any arguments."""
         op = self.run.journal.get(intent.id)
-        return op if op and op.intent.digest == intent.digest else None
+        return op if op and (op.intent.digest == intent.digest or op.attempts or op.final) else None
 
     async def play(self, enter: Enter, draft: Draft, *, to_the_end: bool) -> Ending | None:
         """How the entry ends. None if it is blocked, or owes nothing and need not go `to_the_end`."""
@@ -64,7 +72,7 @@ class Rehearsal(Port):
             while not task.done():
                 if not ((to_the_end or self.entry.owed) and await self._advance()):
                     return None
-            return task.result()
+            return self._given_up or task.result()
         finally:
             self.close()
             task.cancel()
@@ -81,7 +89,7 @@ class Rehearsal(Port):
                 await asyncio.sleep(0)
             return True
         try:  # What it waits for may be the loser of a race, which the step is about to cancel.
-            async with asyncio.timeout(CATCH_UP_SECONDS if self._asked and not self.busy else None):
+            async with asyncio.timeout(self._patience if self._asked and not self.busy else None):
                 await self._stirred.wait()
         except TimeoutError:
             return self._stirred.is_set() or bool(self.busy)
@@ -105,6 +113,10 @@ class Rehearsal(Port):
                 del self._asked[waiter]
                 self._stirred.set()
         return op
+
+    def conclude(self, ending: Moved | Raised | Incompatible, draft: Draft | None) -> None:
+        self._given_up = ending, draft
+        super().conclude(ending, draft)
 
     def close(self) -> None:
         super().close()
