@@ -145,6 +145,7 @@ async def test_a_long_visit_is_picked_up_from_its_start(backend):
     async def second(ctx):
         for number in range(30):
             await ctx.call(shop.price_of, str(number))
+        ctx.emit("a chunk, whose event does not end the visit")
         await ctx.receive("go", int)
         await ctx.call(shop.price_of, "last")
         return third

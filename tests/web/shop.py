@@ -131,6 +131,9 @@ async def work(ctx):
             return Done(await ctx.ask("How should the replacement be shipped?", Shipping))
         case "ask why":
             return Done(await ctx.ask("Why?"))
+        case "show a draft":
+            ctx.emit("<b>Drafting</b>")
+            return Done(await ctx.ask("Send it?", details={"draft": "<i>Dear Ann</i>"}))
         case "search":
             for number in range(200):
                 await ctx.call(find_order, str(number))

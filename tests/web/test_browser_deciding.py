@@ -228,3 +228,19 @@ async def test_an_approval_by_keyboard_alone(page, address, runtime):
     await expect(page.get_by_role("heading", level=1)).to_have_text("refund-1")
     await page.keyboard.press("]")
     await expect(page.get_by_role("link", name="Ledger")).to_have_attribute("aria-current", "page")
+
+
+async def test_a_question_shows_its_details_in_a_run_that_has_emitted_a_chunk(page, address, runtime):
+    run = await start_job(runtime, "show a draft")
+    await page.goto(f"{address}/ops/#/inbox")
+    await page.get_by_role("link", name=run.id, exact=True).click()
+    await expect(page.get_by_role("link", name="Events")).to_be_visible()
+    card = page.get_by_role("article").filter(has_text="Send it?")
+    await expect(card).to_contain_text("<i>Dear Ann</i>")
+    await press(card, "Answer")
+    await expect(page.get_by_role("dialog")).to_contain_text("<i>Dear Ann</i>")
+    await page.get_by_role("dialog").get_by_role("textbox").fill("yes")
+    await confirm(page, "Answer")
+    assert await run.result(20) == "yes"
+    await page.get_by_role("link", name="Events").click()
+    await expect(page.locator("summary").filter(has_text="step.emitted")).to_contain_text("<b>Drafting</b>")

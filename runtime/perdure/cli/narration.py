@@ -25,6 +25,8 @@ def gist(event: Event) -> str:
     words = [event.data.get("name", "")]
     if (intent := details.pop("intent", None)) and isinstance(intent.get("arguments"), dict):
         words = [wording.called(intent["name"], intent["arguments"])]
+    if event.kind == "step.emitted":
+        return output.as_json(details["result"]) if "result" in details else ""
     if event.kind.startswith("step."):
         words = [" -> ".join(filter(None, [details.pop("step"), details.pop("next", None)]))]
     reason, error = details.pop("reason", None), details.pop("error", None)
@@ -59,6 +61,8 @@ class Progress:
         first_attempt = event.kind == "effect.started" and event.data["attempt"] == 1
         if event.kind == "effect.streamed":
             self._stream("".join(chunk for chunk in event.data["chunks"] if isinstance(chunk, str)))
+        elif event.kind == "step.emitted" and isinstance(text := event.data.get("result"), str):
+            self._stream(text)
         elif not (first_attempt or event.kind.endswith(_ROUTINE)):
             self.finish_line()
             tell(event, sys.stderr)

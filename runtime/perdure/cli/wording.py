@@ -52,7 +52,9 @@ def explained(explanation: Explanation) -> dict[str, list[str]]:
 
 
 def asked(request: HumanRequest) -> str:
-    return request.question or "" if request.kind == "question" else called(request.tool, request.arguments)
+    if request.kind != "question":
+        return called(request.tool, request.arguments)
+    return (request.question or "") + ("" if request.details is None else f" {as_json(request.details)}")
 
 
 def called(tool: str | None, arguments: dict[str, Any] | None) -> str:

@@ -130,7 +130,7 @@ async def _last_visit_end(run: Run, last: int) -> Event | None:
         async with contextlib.aclosing(_events(run, after)) as events:
             for _ in range(last - after):
                 event = await anext(events)
-                found = event if event.kind.startswith("step.") else found
+                found = event if event.kind in ("step.completed", "step.abandoned") else found
         if found:
             return found
         last, width = after, width * 4

@@ -28,7 +28,8 @@ export function requestCard(request, hereId) {
   };
   if (request.kind === "question") {
     const buttons = [command("Answer", () => answer(request), "primary")];
-    return card({ ...common, kind: "Question", title: h("span", { class: "question" }, request.question), buttons });
+    const title = h("span", { class: "question" }, request.question);
+    return card({ ...common, kind: "Question", title, content: request.details != null && record(request.details), buttons });
   }
   const buttons = [
     command("Approve", () => approve(request), "primary"),

@@ -57,7 +57,12 @@ export function answer(request) {
   const form = schema.properties ? fields(schema) : field("Answer", { format: "text", ...schema }, { required: true });
   give("answer", request.run_id, {
     title: "Answer",
-    content: [about(request.run_id), h("p", { class: "question" }, request.question), form.node],
+    content: [
+      about(request.run_id),
+      h("p", { class: "question" }, request.question),
+      request.details != null && record(request.details),
+      form.node,
+    ],
     verb: "Answer",
     body: () => ({ request_id: request.id, value: form.read() }),
     done: "Answered.",
