@@ -84,7 +84,7 @@ class Attempt:
 
     def cut(self, why: Failure = _CUT) -> None:
         """Stop it, unless it is a write in a thread: that ends only when its function returns."""
-        if self._stopped_by is None and (self.harmless or not self.in_thread):
+        if self._stopped_by is None and not self._reported and (self.harmless or not self.in_thread):
             self._stopped_by = why
             self._task.cancel()
             self._task.add_done_callback(self._give_up)  # It cannot report if it has not begun.
