@@ -15,7 +15,11 @@ class Part:
     """A piece of a step that counts its operations for itself, from zero each time that it is entered."""
 
     name: str
+    outer: "Part | None" = None
     counts: dict[object, int] = field(default_factory=dict)
+    operations: set[str] = field(default_factory=set)
+    """The ids of those that it, or a part within it, has waited for."""
+    took_context: bool = False
 
 
 @dataclass
@@ -42,15 +46,19 @@ def note_operation(id_: str, step_task: object) -> None:
     task = asyncio.current_task()
     if task is not step_task and _mark.get()[0] is not task:
         _mark.set((task, id_))
+    within = part.get()
+    while within:
+        within.operations.add(id_)
+        within = within.outer
 
 
 @contextlib.contextmanager
-def in_part(name: str) -> Iterator[None]:
+def in_part(name: str) -> Iterator[Part]:
     outer = part.get()
-    part_token = part.set(Part(f"{outer.name}/{name}" if outer else name))
+    part_token = part.set(entered := Part(f"{outer.name}/{name}" if outer else name, outer))
     mark_token = _mark.set((asyncio.current_task(), ""))
     try:
-        yield
+        yield entered
     finally:
         _mark.reset(mark_token)
         part.reset(part_token)

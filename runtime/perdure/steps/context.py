@@ -15,7 +15,7 @@ from perdure.agents.running import calling, step_context
 from perdure.agents.tool import Tool
 from perdure.agents.workflow import NO_STATE, Bound, unbound
 from perdure.errors import RunCancelled, RunFailed
-from perdure.steps import calls, children, signals, waits
+from perdure.steps import branches, calls, children, signals, waits
 from perdure.steps.children import Child
 from perdure.steps.port import Port
 from perdure.stored.creation import Tags
@@ -292,4 +292,6 @@ def current_context() -> Context[Any, Any]:
     if ctx is None:
         where = "This is a tool: use current_call()." if calling.get() else "This code is outside any run."
         raise RuntimeError(f"current_context() works only in a workflow or a step. {where}")
+    if part := branches.part.get():
+        part.took_context = True
     return ctx

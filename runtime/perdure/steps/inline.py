@@ -4,11 +4,12 @@ This is the whole interface between the core and `perdure.ai` or an adapter. It 
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from perdure.agents.running import step_context
 from perdure.agents.tool import Tool, code_of
+from perdure.core import matcher
 from perdure.core.live import Ask
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
@@ -25,13 +26,44 @@ def context() -> Context[Any, Any] | None:
     return ctx
 
 
-def part(name: str) -> contextlib.AbstractContextManager[None]:
+def part(name: str) -> contextlib.AbstractContextManager[branches.Part]:
     """Count the operations of this block, and of the tasks that it starts, apart and from zero.
 
     Calls, children, waits and values are then known by the part's name and their count in it. So a
     framework that runs the block again, even in the same entry, gets the recorded outcomes. Parts nest.
     """
     return branches.in_part(name)
+
+
+def expect_again(ctx: Context[Any, Any], earlier: branches.Part) -> None:
+    """A part is about to run again in this entry. As on re-entry, new writes wait for its earlier ones."""
+    port = ctx._port
+    port.entry.owed |= earlier.operations & matcher.owed(port.run)
+
+
+def is_plain(finished: branches.Part) -> bool:
+    """Whether the part's code has had nothing to do with the run, so that an entry could skip it."""
+    return not (finished.counts or finished.operations or finished.took_context)
+
+
+def number(ctx: Context[Any, Any], kind: Hashable, thing: Hashable) -> int:
+    """How many other things of its kind the current part had met before it first met this one."""
+    counts = within.counts if (within := branches.part.get()) else ctx._port._counts
+    if (kind, thing) not in counts:
+        counts[kind, thing] = counts[kind,] = counts.get((kind,), -1) + 1
+    return counts[kind, thing]
+
+
+async def remember(
+    ctx: Context[Any, Any], name: str, digest: str, make: Callable[[], Awaitable[bytes]]
+) -> bytes:
+    """The JSON that `make` gives, or gave in an earlier entry. If it raises, nothing is recorded."""
+    return await ctx._port.remember(name, digest, make)
+
+
+async def noted(ctx: Context[Any, Any], op: Operation, name: str) -> bytes | None:
+    """The JSON that a call's tool has kept under that name with `call.record`."""
+    return await ctx._port.unpack(op.versions[name]) if name in op.versions else None
 
 
 @contextlib.contextmanager
