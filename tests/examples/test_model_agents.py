@@ -38,3 +38,11 @@ async def test_the_model_that_is_named_is_the_one_asked(name, capsys):
     with pytest.raises(SystemExit, match="Unknown model: no-such-model"):
         await runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]("no-such-model")
     assert capsys.readouterr().out.startswith("Model: no-such-model")
+
+
+def test_langgraph_refund():
+    assert run_example("langgraph_refund").splitlines() == [
+        "The worker ended with SIGKILL.",
+        "Result: That is done: receipt for o-17.",
+        "Refunds paid: 1",
+    ]

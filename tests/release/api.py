@@ -19,6 +19,7 @@ MODULES = [
         "perdure.otel",
         "perdure.sql",
     ),
+    "perdure.adapters.langgraph",
     "perdure.adapters.openai_agents",
     "perdure.adapters.providers",
 ]

@@ -1,0 +1,148 @@
+"""`Durability`: the hooks by which an agent's requests and tool calls are recorded."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from perdure.adapters.kit import DEFAULT_RETRY, ModelRequests, RecordedTool, ToolOptions
+from perdure.adapters.langgraph import internals, models, references
+from perdure.adapters.langgraph.passes import Escaping
+from perdure.adapters.langgraph.tools import Handler, ToolCall
+from perdure.agents.policies import Limit, Retry
+from perdure.agents.running import calling
+from perdure.errors import InvalidValue
+from perdure.steps import inline
+from perdure.values.text import choices
+
+
+class Durability(AgentMiddleware[Any, Any, Any]):
+    """Records an agent's requests to its model, and its tool calls. Outside a run it does nothing.
+
+    `tools` gives `@tool`'s options, and `reconcile` and `compensate`, by tool name. A tool that is left out
+    is a write. `sub_agents` names the tools that run in the step, so that their own calls are recorded one
+    by one. `retry` and `limit` are for requests to the model.
+    """
+
+    def __init__(
+        self,
+        *,
+        tools: Mapping[str, Mapping[str, Any]] | None = None,
+        sub_agents: Iterable[str] = (),
+        retry: Retry = DEFAULT_RETRY,
+        limit: Limit | None = None,
+    ) -> None:
+        if isinstance(sub_agents, str):
+            raise TypeError(f"sub_agents= takes a list of tool names, such as [{sub_agents!r}].")
+        self._options = ToolOptions(tools)
+        self._sub_agents = set(sub_agents)
+        self._reads = ModelRequests("model", retry, limit=limit)
+        self._writes = ModelRequests("model.write", retry, limit=limit, effect="write")
+        self._recorded: dict[tuple[str, str], tuple[RecordedTool, bool]] = {}
+        self._checked = False
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> ModelResponse[Any]:
+        if (ctx := inline.context()) is None:
+            response: ModelResponse[Any] = await handler(request)
+            return response
+        requests = self._writes if models.may_write(request) else self._reads
+        return await models.request_reply(ctx, requests, request, handler)
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        ctx = inline.context()
+        if ctx is None or request.tool is None:  # For a tool that does not exist, the handler has the words.
+            self._require_outside_a_tool(request)
+            return await handler(request)
+        try:
+            if not self._checked:  # `durable` has not seen this agent.
+                self._require_known(request.runtime.tools)
+            tool, in_step = self._prepared(request.tool)
+            with inline.still_working(ctx):
+                call = ToolCall(ctx, request, handler)
+                return await (call.run_in_step(tool) if in_step else call.record(tool))
+        except GraphBubbleUp:
+            raise
+        except Exception as error:  # Writes may have happened, so the model must not be told of a failure.
+            raise Escaping from error
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        _require_outside_a_step()
+        return handler(request)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        _require_outside_a_step()
+        self._require_outside_a_tool(request)
+        return handler(request)
+
+    def _require_outside_a_tool(self, request: ToolCallRequest) -> None:
+        name = request.tool_call["name"]
+        harmless = self._options.effect(name) == "read" and not self._options[name].get("approval")
+        if calling.get() and request.tool and not harmless:
+            refusal = (
+                f"An agent calls {name!r} from inside a recorded tool, where it could be repeated or go"
+                " unapproved. Name the outer tool in Durability(sub_agents=[...]), or use a @workflow."
+            )
+            raise Escaping(refusal) from RuntimeError(refusal)
+
+    def _require_known(self, tools: Iterable[BaseTool]) -> None:
+        names = {tool.name for tool in tools}
+        self._options.require_known(names, "the graph")
+        for name in self._sub_agents - names:
+            raise ValueError(f"sub_agents= names {name!r}, which the graph lacks. {choices(name, names)}")
+        self._checked = True
+
+    def _prepared(self, tool: BaseTool) -> tuple[RecordedTool, bool]:
+        """The tool's record, and whether it runs in the step. Middleware may make tools at any time."""
+        schema: Any = tool.tool_call_schema
+        schema = schema if isinstance(schema, dict) else schema.model_json_schema()
+        if (key := (tool.name, json.dumps(schema, default=repr))) not in self._recorded:
+            options = self._options
+            if in_step := self._is_sub_agent(tool):
+                options = ToolOptions({tool.name: {**options[tool.name], "effect": "read"}})
+            self._recorded[key] = RecordedTool(options, tool.name, schema), in_step
+        return self._recorded[key]
+
+    def _is_sub_agent(self, tool: BaseTool) -> bool:
+        name, given = tool.name, self._options[tool.name]
+        if name not in self._sub_agents:
+            code = internals.methods_of(tool)
+            if "effect" in given or not any(map(_has_durability, code)):
+                return False
+            other = [each for function in code for each in references.other_work(function)]
+            if other and not internals.is_sync(tool):
+                raise ValueError(
+                    f"Tool {name!r} runs a sub-agent, and also uses {', '.join(other)}. Such a tool runs"
+                    " again after each crash or wait, so put any side effect in a function with Perdure's"
+                    f" @tool. Then say that it is safe, with Durability(sub_agents=[{name!r}])."
+                )
+        if internals.is_sync(tool):
+            raise TypeError(
+                f"Tool {name!r} runs a sub-agent on a thread, where its calls cannot be recorded. Make it an"
+                " `async def` that awaits the agent's ainvoke()."
+            )
+        if unfit := [option for option in given if not option.startswith("approv")]:
+            raise ValueError(
+                f"Tool {name!r} is a sub-agent, whose calls are recorded one by one, so it takes no"
+                f" {unfit[0]!r}. Give that option to the sub-agent's own tools."
+            )
+        return True
+
+
+def durability_of(node: ToolNode) -> Durability | None:
+    wrapper = internals.last_tool_wrapper(node)
+    owner = getattr(wrapper, "__self__", None)
+    return owner if isinstance(owner, Durability) and wrapper == owner.awrap_tool_call else None
+
+
+def _has_durability(code: object) -> bool:
+    return any(durability_of(node) for node in references.walk(code) if isinstance(node, ToolNode))
+
+
+def _require_outside_a_step() -> None:
+    if inline.context():
+        raise InvalidValue("In a run, invoke() would record nothing. Await the graph's ainvoke().")

@@ -1,0 +1,114 @@
+"""An agent's request to its model, as a recorded call."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.exceptions import IncompleteStreamError, ModelError
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import ensure_config
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+
+from perdure.adapters.kit import CutOff, ModelRequests, ProviderUnavailable, Reply, failures, protocols
+from perdure.adapters.langgraph import internals, values
+from perdure.errors import NotApplied
+from perdure.steps.context import Context
+
+Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+
+_REFUSALS = (400, 401, 403, 404, 413, 422, 429)
+_SETTINGS = ("temperature", "top_p", "max_tokens", "reasoning_effort", "reasoning", "thinking", "seed")
+
+
+class _Meter(internals.Streaming, AsyncCallbackHandler):
+    """Fills in the reply as it arrives. It is paid for even if the agent then cannot parse it."""
+
+    run_inline = raise_error = True
+
+    def __init__(self, reply: Reply) -> None:
+        self._reply, self._streamed = reply, False
+
+    async def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        self._streamed = True
+        message = getattr(chunk, "message", None)
+        self._reply.emit(str(message.text if message else token))
+        for part in getattr(message, "tool_call_chunks", ()):
+            self._reply.count(part["args"] or "")
+
+    async def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+        reply, message = self._reply, getattr(response.generations[0][0], "message", None)
+        assert isinstance(message, AIMessage)
+        if not self._streamed:
+            reply.emit(str(message.text))
+        about = message.response_metadata
+        reply.id = about.get("id") or (None if str(message.id).startswith("lc_") else message.id)
+        reply.answered_by = about.get("model_name") or about.get("model")
+        if usage := message.usage_metadata:
+            cached = usage.get("input_token_details", {})
+            reply.input_tokens, reply.output_tokens = usage["input_tokens"], usage["output_tokens"]
+            reply.cache_read_tokens = cached.get("cache_read") or 0
+            reply.cache_write_tokens = cached.get("cache_creation") or 0
+        reply.finish(about.get("finish_reason") or about.get("stop_reason"))
+
+
+def may_write(request: ModelRequest[Any]) -> bool:
+    """Whether it offers hosted tools that can change things, or names what the provider keeps."""
+    model = request.model
+    body = {"mcp_servers": getattr(model, "mcp_servers", None), **getattr(model, "model_kwargs", {})}
+    body |= (getattr(model, "extra_body", None) or {}) | request.model_settings
+    return protocols.may_write(body | {"tools": [*request.tools, *body.get("tools", ())]})
+
+
+async def request_reply(
+    ctx: Context[Any, Any], requests: ModelRequests, request: ModelRequest[Any], handler: Handler
+) -> ModelResponse[Any]:
+    model = request.model
+
+    async def send(reply: Reply) -> Any:
+        # The attempt has a copy of the context variables, so this reaches no other request.
+        var_child_runnable_config.set(merge_configs(ensure_config(), {"callbacks": [_Meter(reply)]}))
+        reply.url = getattr(model, "openai_api_base", None) or getattr(model, "anthropic_api_url", None)
+        try:
+            response = await handler(request.override(model=_for_one_attempt(model)))
+        except Exception as error:
+            if isinstance(error, IncompleteStreamError) or "No generations found in stream" in str(error):
+                raise CutOff(f"The stream from {reply.model} ended before the reply did.") from error
+            if getattr(error, "status_code", None) in _REFUSALS and may_write(request):
+                raise NotApplied(str(error)) from failures.as_transient(error)
+            if isinstance(error, ModelError) and error.is_retryable:
+                raise failures.as_transient(error) or ProviderUnavailable(str(error)) from error
+            raise
+        answer = {"messages": response.result, "structured_response": response.structured_response}
+        return values.encode(answer, "The model's reply")
+
+    settings = {name: value for name in _SETTINGS if (value := getattr(model, name, None)) is not None}
+    answer = await requests.make(
+        ctx,
+        [_said(message) for message in request.messages if not isinstance(message, SystemMessage)],
+        send,
+        model=str(getattr(model, "model_name", None) or getattr(model, "model", type(model).__name__)),
+        parameters=settings | request.model_settings,
+        instructions=[request.system_message, request.tools],
+    )
+    return ModelResponse(values.decode(answer["messages"]), values.decode(answer["structured_response"]))
+
+
+def _said(message: BaseMessage) -> list[Any]:
+    """What a request is known by. A message's id is random, and its metadata may hold times."""
+    calls = [[call["name"], call["args"]] for call in getattr(message, "tool_calls", ())]
+    return [message.type, values.encode(message.content, "A message"), values.encode(calls, "A tool call")]
+
+
+def _for_one_attempt(model: BaseChatModel) -> BaseChatModel:
+    """A copy that reports its usage, does not retry, and raises if a provider's stream is cut off."""
+    if not isinstance(model, BaseChatModel):  # One that is configured at run time.
+        return model
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if not any(name.startswith("langchain_") and name != "langchain_core" for name in packages):
+        return model
+    unset = [name for name in ("stream_usage", "require_finish_signal") if getattr(model, name, ...) is None]
+    copy: BaseChatModel = internals.for_one_attempt(model.model_copy(update=dict.fromkeys(unset, True)))
+    return copy
