@@ -20,9 +20,9 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from adapters.langgraph.graphs import HELLO, Scripted, agent, answer, chain, said, started
-from perdure import InvalidValue, RunFailed
+from perdure import InvalidValue, NotApplied, RunFailed, current_call
 from perdure.adapters.langgraph import Durability, durable, internals
-from perdure.testing import crash_test
+from perdure.testing import approve, crash_test
 from support.provider import Refuses, Says
 
 REFUND = ("refund", {"cents": 5})
@@ -134,8 +134,8 @@ async def test_no_handler_hides_an_unknown_outcome(path, how):
     refund.handle_tool_error = how == "handles its error"
     async with started(path, tool_node(refund), asking_for(REFUND)) as run:
         assert (await run.wait_idle()).reason.code == "unknown_outcome"
-        await run.resolve((await run.effects())[0].id, result={"receipt": 81})
-        assert await said(run) == '{"receipt": 81}'
+        await run.resolve((await run.effects())[0].id, result={"$type": "receipt"})
+        assert await said(run) == '{"$type": "receipt"}'
 
 
 async def test_not_applied_sees_the_tools_own_exception(path):
@@ -233,6 +233,26 @@ async def test_commands_artifacts_and_structured_output_survive_crashes():
     await crash_test(durable(chain(summary), name="support"), {"input": {"log": []}}, max_points=8)
 
 
+@pytest.mark.slow
+async def test_parallel_and_gated_writes_survive_a_crash_anywhere():
+    async def refund(cents: int) -> str:
+        """Pay money back."""
+        current_call().deps[current_call().idempotency_key] = cents
+        return "paid"
+
+    async def find(call):
+        if call.idempotency_key not in call.deps:
+            raise NotApplied
+        return "paid"
+
+    options = {"refund": {"reconcile": find, "settle": 0, "approval": lambda cents: cents > 5}}
+    support = durable(agent([refund], [REFUND, ("refund", {"cents": 9})], tools=options), name="support")
+    report = await crash_test(
+        support, support.bind(HELLO).state, dict, script=[approve()], world=lambda bank: sorted(bank.values())
+    )
+    assert report.points and not report.parked
+
+
 async def test_a_limit_on_calls_holds_across_supersteps(path, world, refund):
     graph = agent([refund], [REFUND], [REFUND], before=[ToolCallLimitMiddleware(run_limit=1)])
     async with started(path, graph, HELLO) as run:
@@ -247,6 +267,8 @@ async def test_a_request_with_a_hosted_tool_that_can_write_is_a_write(path, prov
     hosted = {"type": "mcp", "server_label": "bank", "server_url": provider.url}
     async with started(path, create_agent(model, [hosted], middleware=[Durability()]), HELLO) as run:
         assert (await run.wait_idle()).reason.code == "unknown_outcome"
+        await run.resolve((await run.effects())[0].id, result="It went through.")
+        assert await said(run) == "It went through."
     assert provider.asked("Hello") == [2]
 
 

@@ -1,5 +1,6 @@
 """What is stored between supersteps, and what never runs again."""
 
+import asyncio
 import dataclasses
 import enum
 import operator
@@ -123,6 +124,24 @@ async def test_a_node_that_changes_working_state_is_not_skipped(path):
     async with started(path, builder.add_edge(START, "note").add_edge(START, "ask").compile()) as run:
         await answer(run, "yes")
         assert await run.result() == {"log": ["yes", "Be quick"]}
+
+
+async def test_a_paused_run_goes_on_from_its_checkpoint_and_leaves_no_task(path, node, ran):
+    reached, go_on = asyncio.Event(), asyncio.Event()
+
+    async def slow(state):
+        reached.set()
+        await go_on.wait()
+
+    tasks = asyncio.all_tasks()
+    async with started(path, chain(node("a"), slow, node("b"))) as run:
+        await reached.wait()
+        await run.pause()
+        go_on.set()
+        assert ((await run.wait_idle()).status, ran) == ("paused", {"a": 1})
+        await run.resume()
+        assert (await run.result(), ran) == ({"log": ["a", "b"]}, {"a": 1, "b": 1})
+    assert asyncio.all_tasks() <= tasks
 
 
 def extend(messages, writes):

@@ -93,6 +93,8 @@ async def request_reply(
         parameters=settings | request.model_settings,
         instructions=[request.system_message, request.tools],
     )
+    if isinstance(answer, str):  # A person has resolved a request that was a write.
+        return ModelResponse([AIMessage(answer)])
     return ModelResponse(values.decode(answer["messages"]), values.decode(answer["structured_response"]))
 
 

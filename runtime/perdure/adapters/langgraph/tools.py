@@ -17,7 +17,6 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
-from langgraph.types import Command
 
 from perdure.adapters.kit import NOT_MADE, BadArguments, RecordedTool
 from perdure.adapters.kit.calls import plain_digest
@@ -29,6 +28,9 @@ from perdure.steps import inline
 from perdure.steps.context import Context
 
 Handler = Callable[[ToolCallRequest], Awaitable[Any]]
+
+_OUTPUT = "$output"
+"""Holds a result that is more than a message's content, such as a `Command`."""
 
 _sub_agent: contextvars.ContextVar[str | None] = contextvars.ContextVar("sub_agent", default=None)
 
@@ -94,9 +96,9 @@ class ToolCall:
     def __init__(self, ctx: Context[Any, Any], request: ToolCallRequest, handler: Handler) -> None:
         self._ctx, self._request, self._handler = ctx, request, handler
         self._asked = asked = request.tool_call
-        self._arguments = values.encode(asked["args"], f"The arguments of {asked['name']}")
+        self._arguments = asked["args"]
         # A provider may give two calls one id. The `ToolNode` gives each its own config.
-        digest = plain_digest([asked["name"], asked["id"], self._arguments])
+        digest = plain_digest([asked["name"], asked["id"], values.encode(self._arguments, "An argument")])
         count = inline.number(ctx, digest, _Identity(request.runtime.config))
         self._passes = Passes(ctx, f"{digest}#{count}")
 
@@ -142,7 +144,7 @@ class ToolCall:
     async def _execute(self, arguments: dict[str, Any]) -> Any:
         assert self._request.tool
         bare: Any = _Bare(self._request.tool, self._passes)
-        call: Any = {**self._asked, "args": values.decode(arguments)}
+        call: Any = {**self._asked, "args": arguments}
         try:
             return await self._handler(self._request.override(tool=bare, tool_call=call))
         except Escaping as carrier:
@@ -166,8 +168,9 @@ class ToolCall:
             raise NotApplied(f"Its interrupt() refused the answer: {error}") from None
         if isinstance(output, ToolMessage) and output.status == "error":
             raise ToolException(output.text)
-        is_plain = isinstance(output, ToolMessage) and output == self._message(output.content)
-        return values.encode(output.content if is_plain else output, f"The result of {self._asked['name']}")
+        if isinstance(output, ToolMessage) and output == self._message(output.content):
+            return output.content
+        return {_OUTPUT: values.encode(output, f"The result of {self._asked['name']}")}
 
     async def _raise_interrupt(self, tool: RecordedTool, key: str) -> None:
         """If the call failed because it met an interrupt, raise that here, where a person can be asked."""
@@ -178,11 +181,9 @@ class ToolCall:
 
     def _outcome(self, recorded: Any) -> Any:
         """A `reconcile` and `run.resolve` give what the tool's function would have returned."""
-        output = values.decode(recorded)
-        first = output[0] if isinstance(output, list) and output else output
-        return (
-            output if isinstance(first, ToolMessage | Command) else self._message(msg_content_output(output))
-        )
+        if isinstance(recorded, dict) and _OUTPUT in recorded:
+            return values.decode(recorded[_OUTPUT])
+        return self._message(msg_content_output(recorded))
 
     def _told(self, error: Exception) -> ToolMessage:
         return self._message(f"Error: {error}", status="error")
