@@ -61,11 +61,6 @@ async def remember(
     return await ctx._port.remember(name, digest, make)
 
 
-async def noted(ctx: Context[Any, Any], op: Operation, name: str) -> bytes | None:
-    """The JSON that a call's tool has kept under that name with `call.record`."""
-    return await ctx._port.unpack(op.versions[name]) if name in op.versions else None
-
-
 @contextlib.contextmanager
 def still_working(ctx: Context[Any, Any]) -> Iterator[None]:
     """Keep the entry open while this block works, though other branches wait.

@@ -111,7 +111,7 @@ class ToolCall:
                         self._ctx, key, self._arguments, self._attempt, label=self._asked["id"]
                     )
                 except ToolFailed:
-                    await self._raise_interrupt(tool, key)
+                    self._raise_interrupt(tool, key)
                     raise
 
         try:
@@ -172,11 +172,11 @@ class ToolCall:
             return output.content
         return {_OUTPUT: values.encode(output, f"The result of {self._asked['name']}")}
 
-    async def _raise_interrupt(self, tool: RecordedTool, key: str) -> None:
+    def _raise_interrupt(self, tool: RecordedTool, key: str) -> None:
         """If the call failed because it met an interrupt, raise that here, where a person can be asked."""
         op = inline.recorded_call(self._ctx, tool.name, key)
-        if op and (noted := await inline.noted(self._ctx, op, "interrupt")):
-            question = msgspec.json.decode(noted)
+        if op and "interrupt" in op.versions:
+            question = msgspec.json.decode(inline.noted(self._ctx, op, "interrupt"))
             raise Asking(**question) if question else RefusedAnswer
 
     def _outcome(self, recorded: Any) -> Any:
