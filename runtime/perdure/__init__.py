@@ -39,6 +39,7 @@ from perdure.sync import SyncRun, SyncRuntime
 from perdure.upkeep.prune import Retention
 from perdure.views import Chunk, Effect, Event, HumanRequest, Notice, RunSummary, Snapshot
 from perdure.working.artifacts import Artifact
+from perdure.working.attachments import Attachment
 from perdure.working.budget import Budget
 from perdure.working.conversation import Message, ToolCall
 from perdure.working.goal import Goal
@@ -55,6 +56,7 @@ __all__ = [
     "ApprovalDenied",
     "ApprovalExpired",
     "Artifact",
+    "Attachment",
     "Backoff",
     "Bound",
     "Budget",

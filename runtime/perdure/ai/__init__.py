@@ -10,8 +10,9 @@ except ModuleNotFoundError as error:
     ) from error
 
 from perdure.agents.running import current_call
-from perdure.ai.agent import ModelAgent, Task
+from perdure.ai.agent import ModelAgent
 from perdure.ai.durable.capability import Durability
 from perdure.ai.scripted import ScriptedModel
+from perdure.ai.task import Task
 
 __all__ = ["Durability", "ModelAgent", "ScriptedModel", "Task", "current_call"]

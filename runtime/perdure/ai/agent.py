@@ -23,26 +23,16 @@ from perdure.agents.moves import Step
 from perdure.agents.policies import require_count
 from perdure.ai import planning as planning_actions
 from perdure.ai import summaries
+from perdure.ai.hearing import hear, nudge
 from perdure.ai.model import REPLY, Prompt, RecordedModel
 from perdure.ai.offers import Action, Offers, refusal, result
+from perdure.ai.task import Task
 from perdure.core.state import RunState
 from perdure.values.digest import digest
 from perdure.views import effects_of
 
 MAX_GOAL_CHARACTERS = 1000
 _TOO_LONG = "Your reply reached the limit on output before it ended. Give it again, shorter."
-
-
-class Task(msgspec.Struct, omit_defaults=True):
-    """The state of a `ModelAgent`'s run. To keep more, subclass it with `kw_only=True`."""
-
-    prompt: str = ""
-    """The user's first message. A chat needs none."""
-    turns: int = 0
-    """How many times the model has replied."""
-    last_heard_turn: int = 0
-    """What `turns` was when a person last spoke."""
-
 
 State = TypeVar("State", bound=Task, default=Task)
 Result = TypeVar("Result", default=str)
@@ -159,7 +149,7 @@ class ModelAgent(Agent[State, Result]):
         if not self._chat:  # As the goal, the task stays in view when its message has been summarised.
             ctx.goal.description = ctx.goal.description or ctx.state.prompt[:MAX_GOAL_CHARACTERS]
         if prompt := ctx.state.prompt or ("" if self._chat else ctx.goal.description):
-            return _hear(ctx, prompt)
+            return hear(ctx, prompt)
         return "listen" if self._chat else Fail("There is no task. Start the run with Task(prompt) or goal=.")
 
     async def _listen(self, ctx: Context[State]) -> Move:
@@ -169,7 +159,7 @@ class ModelAgent(Agent[State, Result]):
             await ctx.reply(answer)
         name, text = await ctx.receive_any({"message": str, "end": Any} if self._chat else {"message": str})
         if name == "message":
-            return _hear(ctx, text)
+            return hear(ctx, text)
         await ctx.reply(answer)
         return Done(answer)
 
@@ -190,7 +180,7 @@ class ModelAgent(Agent[State, Result]):
         return move
 
     async def _refused(self, ctx: Context[State]) -> Move:
-        return _nudge(ctx, f"You are not done. These checks do not pass: {'; '.join(ctx.goal.unmet)}.")
+        return nudge(ctx, f"You are not done. These checks do not pass: {'; '.join(ctx.goal.unmet)}.")
 
     # A turn
 
@@ -201,7 +191,9 @@ class ModelAgent(Agent[State, Result]):
         version = self._code.versions.get("prompt") or digest([instructions, offered])[:12]
         view = await summaries.view(ctx, self._model, self._context_tokens)
         system = f"{instructions}\n\n{view.background}".strip()
-        prompt = Prompt(system, view.messages, version, view.situation, tools, ctx.state.turns)
+        attached = [each for message in view.messages for each in message.attachments]
+        files = {each.id: await ctx.artifacts.content(each) for each in attached}
+        prompt = Prompt(system, view.messages, version, view.situation, tools, ctx.state.turns, files)
         return await self._model.reply(ctx, prompt, view.first_message, view.omitted)
 
     def _after_answer(self, ctx: Context[State], reply: Message) -> Move:
@@ -209,12 +201,12 @@ class ModelAgent(Agent[State, Result]):
         if self._chat:
             return "listen"
         if ending == "length":
-            return _nudge(ctx, _TOO_LONG)
+            return nudge(ctx, _TOO_LONG)
         if ending:
             return Fail(f"The provider ended the model's reply with {ending!r}. Redrive to ask again.")
         if self._finishes:
-            return _nudge(ctx, "When you are done, give your result by calling finish.")
-        return Done(reply.content) if reply.content.strip() else _nudge(ctx, "Your reply was empty. Go on.")
+            return nudge(ctx, "When you are done, give your result by calling finish.")
+        return Done(reply.content) if reply.content.strip() else nudge(ctx, "Your reply was empty. Go on.")
 
     async def _answer_calls(self, ctx: Context[State], reply: Message) -> tuple[Move, list[Message]]:
         calls = reply.tool_calls
@@ -241,7 +233,7 @@ class ModelAgent(Agent[State, Result]):
         self._keep_stopped_turn(ctx)
         if self._after_interrupt and (move := await self._after_interrupt(ctx, payload)) is not None:
             return move
-        return _hear(ctx, payload) if payload and isinstance(payload, str) else "listen"
+        return hear(ctx, payload) if payload and isinstance(payload, str) else "listen"
 
     def _keep_stopped_turn(self, ctx: Context[State]) -> None:
         """Put in the conversation what the abandoned visit's model said, and what came of it."""
@@ -255,17 +247,6 @@ class ModelAgent(Agent[State, Result]):
         else:
             return
         ctx.state.turns += 1
-
-
-def _hear(ctx: Context[State], text: str) -> Move:
-    ctx.messages.append(Message("user", text))
-    ctx.state.last_heard_turn = ctx.state.turns
-    return "turn"
-
-
-def _nudge(ctx: Context[State], text: str) -> Move:
-    ctx.messages.append(Message("user", text, name="runtime"))
-    return "turn"
 
 
 def _finish_with(result_type: object) -> Callable[..., Awaitable[None]]:

@@ -34,6 +34,8 @@ class Prompt:
     tools: list[ToolDefinition] = field(default_factory=list)
     turn: int | None = None
     """From 0. A request for a summary is not a turn."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """The content of the messages' attachments, by their ids."""
 
 
 _prompt: ContextVar[Prompt] = ContextVar("prompt")
@@ -75,7 +77,9 @@ class RecordedModel:
         return infer_model(self._given)
 
     async def _request(self, call: Call[Any], prompt: Prompt) -> Message:
-        history = wire.request_of(prompt.instructions, prompt.messages, prompt.situation, prompt.turn)
+        history = wire.request_of(
+            prompt.instructions, prompt.messages, prompt.situation, prompt.turn, prompt.files
+        )
         parameters = ModelRequestParameters(function_tools=prompt.tools)
         async with model_request_stream(
             Metered(self._model, call, prompt=prompt.version),

@@ -2,11 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
@@ -35,16 +36,20 @@ def whole_text(text: str) -> str:
 
 
 def request_of(
-    instructions: str, messages: Sequence[Message], situation: str, turn: int | None
+    instructions: str,
+    messages: Sequence[Message],
+    situation: str,
+    turn: int | None,
+    files: Mapping[str, bytes],
 ) -> list[ModelMessage]:
     """Providers want the user's side to speak first and last, which a view of a conversation need not do."""
     history: list[ModelMessage] = []
     parts: list[ModelRequestPart] = []
     for message in messages:
-        if not (message.content.strip() or message.tool_calls or message.tool_call_id):
+        if not (message.content.strip() or message.tool_calls or message.tool_call_id or message.attachments):
             continue  # Some providers refuse a blank message, and would for the rest of the conversation.
         if message.role != "assistant":
-            parts.append(_part_of(message))
+            parts.append(_part_of(message, files))
         else:
             history += [ModelRequest(parts or [UserPromptPart(_GO_ON)]), _response_of(message)]
             parts = []
@@ -77,11 +82,18 @@ def message_of(response: ModelResponse, spare_id: str, earlier: Iterable[Message
     )
 
 
-def _part_of(message: Message) -> ModelRequestPart:
+def _part_of(message: Message, files: Mapping[str, bytes]) -> ModelRequestPart:
+    content: Any = message.content
+    if message.attachments:
+        attached = [
+            BinaryContent(files[each.id], media_type=each.type, identifier=each.name or each.id)
+            for each in message.attachments
+        ]
+        content = [content, *attached] if content.strip() else attached
     if message.role == "tool" and message.tool_call_id:
         outcome = message.metadata.get("outcome", "success")
-        return ToolReturnPart(message.name or "", message.content, message.tool_call_id, outcome=outcome)
-    return (SystemPromptPart if message.role == "system" else UserPromptPart)(message.content)
+        return ToolReturnPart(message.name or "", content, message.tool_call_id, outcome=outcome)
+    return SystemPromptPart(message.content) if message.role == "system" else UserPromptPart(content)
 
 
 def _response_of(message: Message) -> ModelMessage:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from perdure.errors import InvalidValue
 from perdure.values.codec import Codec
+from perdure.working.artifacts import Artifact
 from perdure.working.log import Log
 
 
@@ -29,6 +30,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     name: str | None = None
     provider_id: str | None = None
     metadata: dict[str, Any] = {}
+    attachments: list[Artifact] = []
+    """The images and documents that came with it."""
 
 
 class Summary(Struct, frozen=True):
