@@ -8,8 +8,10 @@ import pytest
 
 from accidents import victim
 from perdure import Call, Limit, NotApplied, Restart, Retry, RunFailed, tool
+from perdure.core.operations import ClockMark
+from perdure.runner import clockwatch
 from perdure.testing import ManualClock
-from support.runs import PATIENCE, agent_of, forever, idle, result, runtime_of, seen, waiting
+from support.runs import PATIENCE, agent_of, forever, idle, result, running, runtime_of, seen, waiting
 from support.stores import eventually
 from support.world import KILLED, run_python
 
@@ -81,6 +83,35 @@ async def test_the_time_before_a_second_attempt(database, machine, step, seconds
         machine.skip(seconds)
         await result(run)
     assert seconds - 0.1 <= gap(attempts) < HOUR / 2
+
+
+async def test_settle_when_the_run_changes_hands_after_a_step(database, machine, monkeypatch):
+    attempts = []
+
+    @tool(settle=60)
+    async def flaky(call: Call) -> None:
+        attempts.append(time.monotonic())
+        if call.attempt == 1:
+            raise ConnectionError
+
+    @flaky.reconcile
+    async def find(call: Call) -> None:
+        raise NotApplied
+
+    def on_machine(name):
+        monkeypatch.setattr(clockwatch, "mark", lambda _: ClockMark(name))
+        return running(lambda ctx: ctx.call(flaky), database)
+
+    async with on_machine("first") as run:
+        await seen(run, "effect.checked")
+    machine.step(HOUR)
+    async with on_machine("second") as run:
+        await seen(run, "effect.checked", count=2)
+        assert len(attempts) == 1
+    machine.skip(60)
+    async with on_machine("third") as run:  # It does not start over yet again.
+        await run.result()
+    assert 60 <= gap(attempts) < 120
 
 
 @both_ways

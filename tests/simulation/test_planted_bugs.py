@@ -47,9 +47,9 @@ def a_write_in_flight_at_a_death_is_run_again(patch):
 def a_reconcile_is_believed_before_the_request_has_settled(patch):
     real = calls.reconciled
 
-    def reconciled(run, report, now):
+    def reconciled(run, live, report, now):
         op = run.journal.get(report.id)
-        return real(run, msgspec.structs.replace(report, settled=op and op.changed), now)
+        return real(run, live, msgspec.structs.replace(report, settled=op and op.changed), now)
 
     patch(calls, "reconciled", reconciled)
 

@@ -124,7 +124,7 @@ def lost(live: Live, op: Operation, now: float, *, certain: bool, running: bool,
     yield e.Unknown(op.id, intent.name, error, believe_at=believe_at, excused=excused, clock=live.clock)
 
 
-def reconciled(run: RunState, report: ReconcileReport, now: float) -> Outputs:
+def reconciled(run: RunState, live: Live, report: ReconcileReport, now: float) -> Outputs:
     """Act on what a reconcile found. The write runs again only if it found nothing after `believe_at`."""
     op = run.journal.get(report.id)
     if op is None or op.status != "unknown" or op.attempts != report.attempt or report.cut:
@@ -142,6 +142,12 @@ def reconciled(run: RunState, report: ReconcileReport, now: float) -> Outputs:
         yield e.Stuck(id_, name, unsettled(op, "owner_may_live", why))
     elif report.settled != op.changed:
         yield e.Checked(id_, name, op.believe_at)
+    elif live.clock and not op.settled_again and (op.clock and op.clock.process) != live.clock.process:
+        # Another process set `believe_at`, so a jump of the clock since then cannot be measured. Wait
+        # `settle` by our own. Only once, or workers that take turns would put it off for ever.
+        seconds = now + op.intent.settle - op.believe_at
+        yield e.Rescheduled(id_, name, seconds, live.clock, settling_again=True)
+        yield e.Checked(id_, name, now + op.intent.settle)
     else:
         yield e.Deferred(id_, name, due=op.due, clock=op.clock)
 

@@ -38,7 +38,7 @@ def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
         case m.Loaded():
             yield from _recover(run, live, report, now)
         case m.ReconcileReport():
-            yield from calls.reconciled(run, report, now)
+            yield from calls.reconciled(run, live, report, now)
         case m.Equipped():
             yield from calls.equipped(run, report)
         case m.Begun():

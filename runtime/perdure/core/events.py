@@ -391,12 +391,13 @@ class Checked(OperationEvent):
 class Rescheduled(OperationEvent):
     """Moves a call's retry and reconcile times by `seconds`.
 
-    The system clock has jumped since they were set, or a client set them by a clock that we cannot trust.
+    The system clock has jumped since they were set, or they were set by a clock that we cannot trust.
     """
 
     kind = ".rescheduled"
     seconds: float
     clock: ClockMark | None = None
+    settling_again: bool = False
 
 
 class Stuck(OperationEvent):

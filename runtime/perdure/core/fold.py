@@ -410,7 +410,7 @@ def _unknown(run: RunState, event: e.Unknown, at: float) -> None:
     op = _move(run, event, "unknown")
     op.error, op.due, op.doubt, op.overdue, op.ended_at = event.error, event.due, True, event.overdue, at
     op.check_at, op.believe_at, op.failed_checks, op.clock = 0.0, event.believe_at, 0, event.clock
-    op.excused = min(op.excused + event.excused, op.attempts)
+    op.excused, op.settled_again = min(op.excused + event.excused, op.attempts), False
 
 
 @_rule
@@ -425,7 +425,7 @@ def _rescheduled(run: RunState, event: e.Rescheduled, at: float) -> None:
     op = run.journal[event.id]
     times = op.due, op.check_at, op.believe_at
     op.due, op.check_at, op.believe_at = (when and when + event.seconds for when in times)
-    op.clock = event.clock
+    op.clock, op.settled_again = event.clock, op.settled_again or event.settling_again
 
 
 @_rule

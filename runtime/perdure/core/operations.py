@@ -150,6 +150,8 @@ class Operation(Struct, omit_defaults=True, gc=False):
     """From when a reconcile that finds nothing proves that the write was not applied. None is never."""
     clock: ClockMark | None = None
     """The clock that set `due`, `check_at` and `believe_at`."""
+    settled_again: bool = False
+    """Whether a new owner has started `settle` over, to measure it by its own clock."""
     failed_checks: int = 0
     stuck: Reason | None = None
     """Why the call cannot go on without a person. It parks the run."""
