@@ -72,6 +72,13 @@ class Page(Struct, frozen=True):
     def __iter__(self) -> Iterator[RunSummary]:
         return iter(self.items)
 
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __bool__(self) -> bool:
+        """True even if it is empty, as it was before it had a length."""
+        return True
+
 
 class Approval(Struct, frozen=True):
     request_id: str

@@ -251,3 +251,10 @@ async def test_a_message_whose_payload_has_been_pruned_conflicts_with_nothing(da
         await run.send("add", 1, "m")
         await idle(run)
         assert not await events(run, "signal.conflicted")
+
+
+async def test_a_page_has_a_length_and_is_true_even_if_empty():
+    async with runtime_of() as client:
+        empty = await client.list()
+        await client.start("agent", {})
+        assert (len(empty), bool(empty), len(await client.list())) == (0, True, 1)
