@@ -356,7 +356,26 @@ async def test_a_timeout_fails_a_read_and_leaves_a_write_unknown(clock, effect, 
         assert [(e.status, e.error.type) for e in await run.effects()] == [(status, "TimeoutError")]
 
 
-@pytest.mark.parametrize("to_thread", [None, asyncio.to_thread, anyio.to_thread.run_sync])
+def in_executor(function):
+    return asyncio.get_running_loop().run_in_executor(None, function)
+
+
+def in_task(function):
+    return asyncio.create_task(asyncio.to_thread(function))
+
+
+def with_deadline(function):
+    return asyncio.wait_for(in_executor(function), 60)
+
+
+async def gathered(function):
+    return (await asyncio.gather(asyncio.to_thread(function), asyncio.sleep(0)))[0]
+
+
+@pytest.mark.parametrize(
+    "to_thread",
+    [None, asyncio.to_thread, anyio.to_thread.run_sync, in_executor, in_task, with_deadline, gathered],
+)
 async def test_a_thread_that_outlives_its_timeout_has_its_late_result_recorded(clock, to_thread):
     began, release, looked = threading.Event(), threading.Event(), []
 

@@ -23,7 +23,8 @@ from perdure.runner.limiter import Limiter
 from perdure.runner.messages import Message, Sender
 from perdure.runner.record import RunRecord
 from perdure.runner.reporter import ToolReporter
-from perdure.runner.tasks import Alarm, Tasks, awaits_thread
+from perdure.runner.tasks import Alarm, Tasks
+from perdure.runner.threads import awaits_thread
 from perdure.services import Services
 from perdure.stored.reading import unpack
 from perdure.stored.retry import patiently
@@ -80,7 +81,7 @@ class Attempt:
 
     @property
     def in_thread(self) -> bool:
-        return self._thread_end is not None or awaits_thread(self._task)
+        return self._thread_end is not None or (self._begun and awaits_thread(self._task))
 
     def cut(self, why: Failure = _CUT) -> None:
         """Stop it, unless it is a write in a thread: that ends only when its function returns."""
@@ -97,7 +98,7 @@ class Attempt:
             self._send = functools.partial(self._send_late, tell_successor)
             if self._stopped_by is None:
                 self._send(Attempted(self._intent.id, self._number, "overdue"))
-        if not self.harmless and awaits_thread(self._task):
+        if not self.harmless and self._begun and awaits_thread(self._task):
             self._tasks.spare(self._task)
 
     def tidy(self) -> None:

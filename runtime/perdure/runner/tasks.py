@@ -8,20 +8,9 @@ import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from anyio import to_thread
-
 from perdure_actors import Clock
 
 T = TypeVar("T")
-
-
-def awaits_thread(task: asyncio.Task[Any]) -> bool:
-    """Whether the task is waiting for work that it gave to a thread, which cancelling would not stop."""
-    awaited: Any = task.get_coro()
-    while awaited := getattr(awaited, "cr_await", None):
-        if getattr(awaited, "cr_code", None) in (asyncio.to_thread.__code__, to_thread.run_sync.__code__):
-            return True
-    return False
 
 
 class Tasks:
