@@ -8,7 +8,7 @@ import pytest
 from accidents import banks
 from accidents.banks import WAYS, Bill, billing
 from perdure import Agent, Call, Done, RunFailed, tool
-from support.runs import idle, result, result_of, runtime_of
+from support.runs import idle, result, result_of, running, runtime_of
 from support.stores import eventually
 from support.world import KILLED, World, run_python
 
@@ -128,3 +128,61 @@ async def test_two_tools_of_one_factory_are_refused_one_key(world):
     with pytest.raises(RunFailed, match="Give each its own name="):
         await result_of(both, deps=world)
     assert world.done() == ["north"]
+
+
+def paying_in_turn(tools):
+    async def body(ctx):
+        for each in tools():
+            await ctx.call(each)
+            await ctx.receive("next")
+
+    return body
+
+
+@pytest.mark.parametrize("given", [str, banks.Bank], ids=["a name", "an object"])
+async def test_two_tools_of_one_factory_are_not_swapped_when_their_order_changes(database, world, given):
+    def make(bank):
+        @tool
+        async def transfer(call: Call) -> str:
+            return call.deps.apply(getattr(bank, "name", bank))
+
+        return transfer
+
+    order = ["north", "south"]
+    body = paying_in_turn(lambda: (make(given(name)) for name in order))
+    async with running(body, database, deps=world) as run:
+        await idle(run)
+        order.reverse()
+        await run.send("next")
+        await run.send("next")
+        assert ((await idle(run)).reason.code, world.done()) == ("diverged", ["north"])
+        order.reverse()
+        await run.redrive()
+        await run.result()
+    assert world.done() == ["north", "south"]
+
+
+async def test_an_approval_is_not_used_by_another_tool_of_the_factory(world):
+    def make(bank):
+        @tool(approval=True)
+        async def wire(call: Call) -> str:
+            return call.deps.apply(bank)
+
+        return wire
+
+    tools = [make("north"), make("south")]
+    async with running(paying_in_turn(lambda: tools), deps=world) as run:
+        await idle(run)
+        tools.reverse()
+        await run.approve((await run.pending())[0].id)
+        assert ((await idle(run)).reason.code, world.done()) == ("diverged", [])
+
+
+async def test_a_tool_whose_closure_changes_between_entries_is_still_the_same(world):
+    tokens = iter(range(100))
+    async with running(paying_in_turn(lambda: [tool_of(f"token {next(tokens)}")] * 2), deps=world) as run:
+        for _ in range(2):
+            await idle(run)
+            await run.send("next")
+        await run.result()
+    assert len(world.done()) == 2

@@ -6,12 +6,16 @@ knows, and for a function at the top of a module, the place where it is written.
 helps, as for a closure after a crash, the step is asked (see `steps.finding`).
 """
 
+import contextlib
+import hashlib
 import inspect
+import itertools
 import os
 import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -65,6 +69,7 @@ class ToolCode:
     label: str | None = None
     token: str = ""
     place: str = ""
+    captured: str | None = None
     made_in_step: bool = False
 
     @property
@@ -83,6 +88,7 @@ class ToolCode:
             step_only=self.step_only,
             definition=_stored_definition(self) if self._may_be_sought else None,
             label=self.label,
+            captured=self.captured,
         )
 
     @property
@@ -127,6 +133,8 @@ def register(code: ToolCode) -> ToolCode:
         plain = inspect.isfunction(function) and not function.__closure__ and "<" not in function.__qualname__
         code.token = os.urandom(6).hex()
         code.place = f"{function.__module__}:{function.__qualname__}" if plain else ""
+        if code.effect != "read" and not code.step_only:
+            code.captured = _captured(code.bare or function)
     code.made_in_step = current.get() is not None
     _alive.setdefault(code.name, weakref.WeakSet()).add(code)
     _ever.update([code.name, f"{code.name} {code.place}"])
@@ -153,6 +161,30 @@ def only_candidate(intent: Intent) -> ToolCode | None:
 def candidates(intent: Intent, declared: Iterable[ToolCode] = ()) -> list[ToolCode]:
     """The tools that may have made a call, for checks and advice. Nothing is run on the strength of it."""
     return [code] if (code := maker(intent, declared)) else list(_alive.get(intent.name, ()))
+
+
+def made_by_a_sibling(intent: Intent, code: ToolCode) -> bool:
+    """Whether another tool of this one's name, which is kept between entries, is like the write's maker."""
+    others = (other for other in _alive.get(code.name, ()) if other is not code and not other.made_in_step)
+    return any(other.captured == intent.captured for other in others)
+
+
+def _captured(function: Callable[..., Any]) -> str | None:
+    """A hash of the plain values that a closure holds, too short to give away a secret among them."""
+    found = _plain_values(function, depth=3) if getattr(function, "__closure__", None) else None
+    return hashlib.blake2b(ascii(found).encode(), digest_size=2).hexdigest() if found else None
+
+
+def _plain_values(value: Any, depth: int) -> list[object]:
+    if issubclass(type(value), str | int | PurePath):
+        return [value]
+    parts: list[object] = []
+    with contextlib.suppress(Exception):  # A cell that is still empty, or an object with no attributes.
+        if depth and inspect.isfunction(value):
+            parts.extend(cell.cell_contents for cell in value.__closure__ or ())
+        elif depth > 1 and not (inspect.ismodule(value) or inspect.isclass(value)):
+            parts.extend(itertools.islice((value if type(value) is dict else vars(value)).values(), 20))
+    return [each for part in parts for each in _plain_values(part, depth - 1)]
 
 
 def _is_alone(code: ToolCode) -> bool:

@@ -85,6 +85,8 @@ class Intent(Struct, frozen=True, omit_defaults=True, gc=False):
     """The hash of its business key."""
     gated: bool = False
     """With `once`: whether it needs approval, which is asked for only when its key is known to be free."""
+    captured: str | None = None
+    """A hash of what its tool's closure holds, which tells a factory's tools apart."""
 
     @property
     def findable(self) -> bool:

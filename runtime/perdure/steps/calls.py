@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from perdure.agents import fitting
+from perdure.agents import fitting, toolbox
 from perdure.agents.agent import Agent
 from perdure.agents.call import Call
 from perdure.agents.running import as_tool
@@ -16,7 +16,7 @@ from perdure.agents.tool import Tool
 from perdure.agents.toolbox import ToolCode
 from perdure.agents.workflow import Bound
 from perdure.core.live import Ask
-from perdure.core.operations import Kind, Operation
+from perdure.core.operations import Kind, Operation, Reason
 from perdure.errors import ApprovalDenied, ApprovalExpired, InvalidValue, ToolFailed
 from perdure.steps.port import Port, recorded
 from perdure.values import blobs, schema
@@ -47,6 +47,8 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
     _require_distinct(port, code, digest, key)
     if key is None:
         id_ = port.identify("effect", code.name, digest)
+        if code.captured:
+            await _park_if_swapped(port, code, id_, digest)
     else:
         id_ = port.id_of(port.scope, "effect", code.name, key)
     if code.effect != "read" and code.result.unstorable and id_ not in port.run.journal:
@@ -80,6 +82,27 @@ async def _park_if_changed(port: Port, code: ToolCode) -> None:
             why = fitting.objection(code, blobs.unpack(bytes(op.arguments), port.blobs))
             if why and not port.closed:
                 await port.give_up(fitting.mismatch(op, why, may_give_up=True).reason)
+
+
+async def _park_if_swapped(port: Port, code: ToolCode, id_: str, digest: str) -> None:
+    """Park the run if equal calls of one factory's tools come in another order than before.
+
+    Only their order tells them apart, so one tool would write twice and another never. A changed closure
+    proves nothing alone, since it may hold a renewed token. The tool that made the write must turn up too.
+    """
+    op = port.run.journal.get(id_)
+    taken = None if op and op.final else port.answered_for.get((code.name, digest, code.captured))
+    if op and op.intent.captured not in (None, code.captured) and id_ not in port.run.waived:
+        port.answered_for[code.name, digest, op.intent.captured] = op
+        if not op.final and toolbox.made_by_a_sibling(op.intent, code):
+            taken = op
+    if taken and not port.closed:
+        message = (
+            f"Step {port.run.step!r} has diverged. It asks for {taken.intent} from several tools of that"
+            " name, in another order than before, so one would be taken for another. Restore the order and"
+            " redrive. For new runs, give each tool its own name=."
+        )
+        await port.give_up(Reason("diverged", message))
 
 
 async def result(port: Port, code: ToolCode, op: Operation) -> Any:

@@ -101,6 +101,8 @@ class Port:
         self.first_of_name: dict[str, ToolCode] = {}
         self.first_of_call: dict[tuple[str, str], tuple[ToolCode, object]] = {}
         """By name and arguments or key: the tool that made the first such write, and in which task."""
+        self.answered_for: dict[tuple[str, str, str | None], Operation] = {}
+        """By name, digest and `captured`: the writes that a tool unlike their maker has asked for."""
         self.spawned_as: dict[str, str | None] = {}
         """For each earlier spawn that has been looked into, the digest that today's code would give it."""
         self.consumed: list[str] = []
