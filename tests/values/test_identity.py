@@ -110,7 +110,8 @@ async def test_what_the_release_recorded_is_not_made_again(released, database, p
             await idle(gated)
             await gated.approve((await gated.pending())[0].id)
         assert await result(gated) == [*FOUND, "a", "a"]
-        assert len(program.made) == 2
+        sent = [(edit.model_fields_set, edit.when.tzinfo) for edit in program.made]
+        assert sent == [({"email", "when"}, program.NOON.tzinfo)] * 2
 
 
 def twins(program, kind):

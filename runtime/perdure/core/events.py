@@ -311,6 +311,13 @@ class Streamed(OperationEvent):
     label: str | None = None
 
 
+class Amended(OperationEvent):
+    """The same arguments, with the zones and unset fields that the first release did not store."""
+
+    kind = ".amended"
+    arguments: Raw
+
+
 class Superseded(OperationEvent):
     kind = ".superseded"
     attempt: int

@@ -323,6 +323,12 @@ def _opened(run: RunState, event: e.Opened, at: float) -> None:
 
 
 @_rule
+def _amended(run: RunState, event: e.Amended, at: float) -> None:
+    op = run.journal[event.id]
+    op.intent = msgspec.structs.replace(op.intent, arguments=event.arguments)
+
+
+@_rule
 def _recorded(run: RunState, event: e.Recorded, at: float) -> None:
     op = run.journal[event.id] = Operation(event.intent, run.seq, run.seq, source=event.source)
     _succeed(run, op, event, at)

@@ -29,6 +29,8 @@ class Ask(Struct, gc=False):
     successor: str | None = None
     """The id that the next equal call would have."""
     approvers: str | None = None
+    amends: bool = False
+    """Whether its arguments say more than the recorded ones, and replace those if nothing was sent."""
     drain: bool = False
     emits: bool = False
     """Whether the result is a chunk for the run's stream."""

@@ -33,6 +33,8 @@ def match(run: RunState, entry: Entry, ask: Ask, now: float) -> Outputs:
     if op and op.status == "pending" and not op.attempts and op.intent.digest != intent.digest:
         yield from waits.withdraw(op)  # A keyed call, asked again with other arguments.
     elif op:
+        if ask.amends and not (op.final or op.attempts) and op.intent.arguments != intent.arguments:
+            yield e.Amended(op.id, intent.name, intent.arguments)
         if outdated(run, entry, ask, op):
             yield _record(ask) if intent.kind == "value" else e.Reopened(op.id, intent.name)
         elif op.intent.gated and op.status == "pending" and not op.request:

@@ -19,7 +19,7 @@ from perdure.core.live import Ask
 from perdure.core.operations import Kind, Operation, Reason
 from perdure.errors import ApprovalDenied, ApprovalExpired, InvalidValue, ToolFailed
 from perdure.steps.port import Port, recorded
-from perdure.values import blobs, schema
+from perdure.values import blobs, notes, schema
 
 
 async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -57,6 +57,10 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
             " no JSON form. Return plain data, a dataclass, a Struct or a pydantic model."
         )
     ask = Ask(code.intent(id_, digest, stored, port.scope, key))
+    if digest != identity.digest and (op := port.run.journal.get(id_)) and not op.attempts:
+        # The first release recorded it, without its zones and unset fields.
+        then = await port.unpack(op.intent.arguments)
+        ask.amends = notes.read(then) == notes.read(blobs.unpack(bytes(stored), port.blobs))
     if code.effect == "read" and port.scope == "on_resume":
         ask.fresh = "always"
     elif code.fresh:
