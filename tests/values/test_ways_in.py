@@ -23,9 +23,11 @@ from openai.types.chat import ChatCompletion
 from pydantic import BaseModel, Field
 from pydantic_ai import messages
 
+from perdure import tool
 from perdure.values import notes
 from perdure.values.codec import codec_for, portable
 from perdure.values.digest import details, digest
+from support.runs import result_of
 from support.values import anatomy, by_every_way
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -256,3 +258,17 @@ def test_generated_values_are_the_same_whether_or_not_the_sender_knows_the_type(
         )
     assert "$perdure" not in repr(notes.read(portable(value, "value")))
     jsonschema.Draft202012Validator.check_schema(codec.schema())
+
+
+async def test_a_history_may_hold_an_image_as_people_write_one():
+    image = messages.BinaryContent(b"\xff\xd8", media_type="image/jpeg")
+
+    @tool(effect="read")
+    async def recall() -> list[messages.ModelMessage]:
+        return [messages.ModelRequest([messages.UserPromptPart([image])])]
+
+    async def body(ctx):
+        [back] = (await ctx.call(recall))[0].parts[0].content
+        return [back.data.hex(), back.media_type, back.identifier]
+
+    assert await result_of(body) == ["ffd8", "image/jpeg", image.identifier]

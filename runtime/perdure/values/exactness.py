@@ -63,7 +63,10 @@ def loss(before: Any, after: Any, path: str) -> str | None:
             return loss(msgspec.to_builtins(before, builtin_types=_RICH, enc_hook=_untyped), after, path)
         except TypeError as error:
             return f"{path} would come back as a dict, in which {error}. Declare its type, or convert it."
-    if old is not None and new is not None and (type(before) is type(after) or isinstance(before, Mapping)):
+    # A validator may narrow a record to a subclass, as pydantic-ai does with an image.
+    narrowed = isinstance(after, type(before)) and (old or {}).keys() == (new or {}).keys()
+    alike = type(before) is type(after) or narrowed or isinstance(before, Mapping)
+    if old is not None and new is not None and alike:
         if lost := [key for key in old if key not in new]:
             return flaw(before, path) or _changed(f"The key {lost[0]!r} of {path}", lost[0], str(lost[0]))
         pairs = [(item, new[key], _child(before, path, key)) for key, item in old.items()]
