@@ -23,11 +23,11 @@ from openai.types.chat import ChatCompletion
 from pydantic import BaseModel, Field
 from pydantic_ai import messages
 
-from perdure import tool
+from perdure import InvalidValue, tool, workflow
 from perdure.values import notes
 from perdure.values.codec import codec_for, portable
 from perdure.values.digest import details, digest
-from support.runs import result_of
+from support.runs import result_of, runtime_of
 from support.values import anatomy, by_every_way
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -272,3 +272,14 @@ async def test_a_history_may_hold_an_image_as_people_write_one():
         return [back.data.hex(), back.media_type, back.identifier]
 
     assert await result_of(body) == ["ffd8", "image/jpeg", image.identifier]
+
+
+@pytest.mark.parametrize("value", [b"raw", {"ids": {1}}, {1: 2}], ids=["bytes", "a set", "a key"])
+async def test_a_workflow_refuses_an_argument_that_would_come_back_changed(value):
+    @workflow
+    async def untyped(given):
+        return given
+
+    async with runtime_of(untyped) as runtime:
+        with pytest.raises(InvalidValue, match="Declare its type"):
+            await runtime.start(untyped.bind(value))

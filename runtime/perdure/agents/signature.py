@@ -15,6 +15,7 @@ from msgspec import Raw
 
 from perdure.agents.annotations import signature_of
 from perdure.agents.call import Call
+from perdure.bounds import MAX_NESTING
 from perdure.errors import InvalidValue
 from perdure.values import blobs, models
 from perdure.values.annotations import Field
@@ -38,6 +39,14 @@ def _globals(function: Any) -> dict[str, Any]:
     while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
     return getattr(function, "__globals__", None) or getattr(type(function).__call__, "__globals__", {})
+
+
+def _is_plain(value: object, depth: int = MAX_NESTING) -> bool:
+    if depth and type(value) is dict:
+        return all(type(key) is str and _is_plain(item, depth - 1) for key, item in value.items())
+    if depth and type(value) is list:
+        return all(_is_plain(item, depth - 1) for item in value)
+    return value is None or type(value) in (str, int, float, bool)
 
 
 def takes_call(function: Callable[..., Any]) -> bool:
@@ -152,6 +161,12 @@ class Signature:
                 rich[name] = codec.unvalidated(value, back[name])
         released = digest(without_defaults(back | rich if rich else back, self._defaults))
         return Raw(msgspec.json.encode(stored)), Identity.of(released, details(rich) if rich else None), back
+
+    def require_exact(self, arguments: Mapping[str, Any]) -> None:
+        """Refuse what would come back changed. Plain data is let through, since it may stand for a type."""
+        for name, value in arguments.items():
+            if not _is_plain(value):
+                self._codec(name).exact(value, f"Argument {name} of {self._name}")
 
     def released_digest(self, arguments: Arguments) -> str:
         """Their digest in the first release, which took arguments that break a bound, or `InvalidValue`."""

@@ -47,6 +47,8 @@ def unbound(agent: Any, state: object) -> tuple[Any, object]:
     if isinstance(agent, Bound):
         if state is not NO_STATE:
             raise InvalidValue("A bound workflow has its arguments already. Give no state beside it.")
+        if isinstance(agent.agent, Workflow):
+            agent.agent._signature.require_exact(agent.state)
         return agent.agent, agent.state
     if inspect.iscoroutine(agent):
         agent.close()
