@@ -128,15 +128,15 @@ def a_cancel_travels_down_one_generation_at_a_time(patch):
         """Only a run that ends tells its children."""
         for run_id in run_ids:
             where = "parent IN (SELECT id FROM runs WHERE id = ? AND ended_at > 0) AND attached = 1"
-            await commits._deliver(db, at, body, f"{where} AND ended_at IS NULL", run_id, urgent=True)
+            await commits.deliver(db, at, body, f"{where} AND ended_at IS NULL", run_id, urgent=True)
 
-    patch(commits, "_deliver_below", deliver_below)
+    patch(commits, "deliver_below", deliver_below)
 
 
 @bug("diverged", deep_families=1, deploys=0.1)
 def a_spawn_is_not_recognised_once_its_child_has_been_migrated(patch):
-    async def as_recorded(port, agent, brood, identity):
-        return identity
+    async def as_recorded(port, agent, group, asked):
+        return port.digest_for("spawn", agent, asked)
 
     patch(children, "_as_recorded", as_recorded)
 
@@ -162,7 +162,13 @@ def a_step_forward_of_the_clock_cuts_settle_short(patch):
 
 @bug("believed too soon", **UNSTEADY, kills=0.1)
 def a_step_of_the_clock_is_not_seen_by_the_next_owner(patch):
+    real = calls.reconciled
     patch(clockwatch, "_boot", lambda: "")
+    patch(
+        calls,
+        "reconciled",
+        lambda run, live, *rest: real(run, msgspec.structs.replace(live, clock=None), *rest),
+    )
 
 
 @bug("has grown", **UNEVENTFUL | {"clock_steps": 0.2, "flaky_tools": 0.4, "cuts": 0}, slow=True)
