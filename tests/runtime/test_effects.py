@@ -188,7 +188,7 @@ async def test_a_new_worker_that_cannot_help_a_parked_run_leaves_it_as_it_was(da
 
 async def test_a_write_whose_tool_is_missing_or_unclear_parks_the_run(path):
     def define():
-        @tool(name="wire_money")
+        @tool(name="defined_nowhere_else")
         async def wire() -> str:
             raise ConnectionResetError
 
