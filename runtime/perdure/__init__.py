@@ -32,6 +32,7 @@ from perdure.errors import (
 from perdure.history.explain import Explanation
 from perdure.run import Run
 from perdure.runtime import Runtime
+from perdure.schedule import Schedule
 from perdure.steps.children import Child
 from perdure.steps.context import Context, current_context
 from perdure.stored.checkpoints import Change, Checkpoint
@@ -100,6 +101,7 @@ __all__ = [
     "RunFailed",
     "RunSummary",
     "Runtime",
+    "Schedule",
     "Scratchpad",
     "Snapshot",
     "Status",

@@ -11,12 +11,15 @@ from perdure.agents.agent import Agent
 from perdure.agents.policies import require_count
 from perdure.agents.registry import Registry
 from perdure.agents.workflow import NO_STATE, Bound, unbound
-from perdure.client import listing, requests, starting, watching
+from perdure.client import health, listing, requests, schedules, starting, watching
+from perdure.client.health import Health
 from perdure.engine.engine import Engine
 from perdure.engine.feed import Feed, Listener
 from perdure.history import check
 from perdure.history.check import CheckReport
 from perdure.run import Run
+from perdure.schedule import Schedule
+from perdure.scheduling import timing
 from perdure.services import Services
 from perdure.stored.creation import Tags, checked_tags
 from perdure.stored.notices import notifier_of
@@ -145,6 +148,41 @@ class Runtime:
     ) -> builtins.list[HumanRequest]:
         """The open requests, oldest first: all, or those of runs with these `tags`, or for these roles."""
         return await requests.pending(self._engine, None, limit, tags, approvers)
+
+    async def schedule(
+        self,
+        schedule_id: str,
+        agent: Agent[S, R] | Bound[R] | str,
+        state: S | Mapping[str, Any] = NO_STATE,
+        *,
+        cron: str | None = None,
+        zone: str | None = None,
+        every: Duration | None = None,
+        overlap: Literal["skip", "allow"] = "skip",
+        catch_up: int = 1,
+        budget: Budget | None = None,
+        tags: Tags | None = None,
+    ) -> Schedule:
+        """Start one run at each tick: by a `cron` line in a `zone` (UTC by default), or `every` so often.
+
+        The same id again replaces the definition, and keeps the schedule's place and its pause.
+        `overlap="skip"` skips a tick while an earlier run has not ended. After downtime, the latest
+        `catch_up` of the missed ticks run in turn.
+        """
+        engine, what = self._engine, unbound(agent, state)
+        when = timing.checked(cron, zone, every, catch_up, self._clock.now())
+        return Schedule(
+            engine, await schedules.define(engine, schedule_id, *what, when, overlap, budget, tags)
+        )
+
+    async def schedules(self) -> builtins.list[Schedule]:
+        """All the database's schedules, by id."""
+        engine = self._engine
+        return [Schedule(engine, row) for row in await engine.store.schedules()]
+
+    async def health(self) -> Health:
+        """Whether work is getting done, and if not, the `problems`. It answers within two seconds."""
+        return await health.health(self._running)
 
     async def workers(self) -> builtins.list[Worker]:
         """The live runtimes on this database that execute agents."""

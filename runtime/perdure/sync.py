@@ -1,6 +1,7 @@
 """The runtime for code with no event loop. Each method blocks on its async namesake."""
 
 import asyncio
+import builtins
 import contextlib
 import functools
 import os
@@ -12,10 +13,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 import anyio
 from anyio.from_thread import BlockingPortal
 
+from perdure.client.health import Health, health
 from perdure.engine.feed import Listener
 from perdure.history.check import CheckReport
 from perdure.run import Run
 from perdure.runtime import Runtime
+from perdure.schedule import Schedule
 from perdure.working.memory import Memories
 from perdure_storage import descriptors
 
@@ -184,6 +187,33 @@ class SyncRun(_Blocking[Run[Any]]):
     delete = _blocking(Run.delete)
 
 
+class SyncSchedule(_Blocking[Schedule]):
+    """A `Schedule` whose methods block."""
+
+    def __repr__(self) -> str:
+        return f"<SyncSchedule {self.id!r}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Schedule.__annotations__:
+            raise AttributeError(f"A schedule has no attribute {name!r}.")
+        return getattr(self._wrapped, name)
+
+    pause = _blocking(Schedule.pause)
+    resume = _blocking(Schedule.resume)
+    run_now = _giving_run(Schedule.run_now)
+    delete = _blocking(Schedule.delete)
+
+
+def _giving_schedule(
+    method: Callable[Concatenate[Any, P], Awaitable[Schedule]],
+) -> Callable[Concatenate[Any, P], SyncSchedule]:
+    @functools.wraps(method)
+    def call(self: _Blocking[Any], /, *args: P.args, **kwargs: P.kwargs) -> SyncSchedule:
+        return SyncSchedule(self._loop, self._loop.call(method, self._wrapped, *args, **kwargs))
+
+    return call
+
+
 class SyncMemories(_Blocking[Memories]):
     put = _blocking(Memories.put)
     get = _blocking(Memories.get)
@@ -218,6 +248,14 @@ class SyncRuntime(_Blocking[Runtime]):
             return self._loop.call(self._wrapped.check, rehearse=rehearse)
         return asyncio.run(self._wrapped.check(rehearse=rehearse))
 
+    def health(self) -> Health:
+        """As `Runtime.health`. A runtime that is not open says so as a problem."""
+        return self._loop.call(self._wrapped.health) if self._loop.portal else asyncio.run(health(None))
+
+    def schedules(self) -> builtins.list[SyncSchedule]:
+        return [SyncSchedule(self._loop, each) for each in self._loop.call(self._wrapped.schedules)]
+
+    schedule = _giving_schedule(Runtime.schedule)
     start = _giving_run(Runtime.start)
     get = _giving_run(Runtime.get)
     list = _blocking(Runtime.list)

@@ -441,3 +441,49 @@ class AgentRow(Struct, frozen=True):
 
 Notices = Callable[[Notifier], list[NewRun]]
 """Makes the runs that announce a commit, if the run's agent has a notifier."""
+
+
+class ScheduleRow(Struct, frozen=True):
+    """A schedule: what it starts and when, and how far it has come."""
+
+    id: str
+    agent: str
+    timing: bytes
+    tags: bytes
+    body: bytes
+    """The input and the budget of its runs. A listing leaves it empty."""
+    overlapping: bool
+    next_at: float
+    """The first tick that has not been started, skipped or put in the backlog."""
+    due_at: float | None
+    """When a worker must look at it. None while it is paused."""
+    paused: bool = False
+    skipped: int = 0
+    backlog: int = 0
+    """How many missed ticks wait for their turn."""
+    backlog_at: float = 0.0
+    """The first of them."""
+    awaited: str | None = None
+    """The run of the missed tick before that one."""
+    reason: str | None = None
+    """Why it starts nothing, if nobody asked for that: "restored" or "damaged"."""
+
+
+class Revision(NamedTuple):
+    """A schedule's row as it is to be, and the runs that it starts in the same transaction."""
+
+    row: ScheduleRow
+    runs: Sequence[NewRun] = ()
+
+
+class Neglect(Struct, frozen=True):
+    """What is standing still. Each list holds only the first few."""
+
+    overdue: list[str]
+    """The agents that have work overdue and no worker."""
+    notices: list[tuple[str, str]]
+    """The id and the status of each notice that has parked or failed."""
+    blocked: list[tuple[str, str]]
+    """The id of each schedule that a parked run holds up, and that of the run."""
+    damaged: list[str]
+    """The ids of the schedules that cannot be read."""

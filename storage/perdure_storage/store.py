@@ -12,13 +12,16 @@ from perdure_storage.records import (
     EventRow,
     Filter,
     MemoryRow,
+    Neglect,
     NewRun,
     Notices,
     Parking,
     Post,
     Receipt,
     RequestRow,
+    Revision,
     RunRow,
+    ScheduleRow,
     Stored,
     Usage,
     Use,
@@ -119,6 +122,44 @@ class Store(Protocol):
         self, own: Collection[str], now: float, news: Callable[[str, bool], bytes]
     ) -> bool:
         """Take permits back from agents that have no worker, and let our own queue again. Whether any did."""
+
+    async def key_holder(self, hash_: str) -> str | None:
+        """The id of the run whose call holds that business key."""
+
+    # Schedules
+
+    async def schedules(self) -> list[ScheduleRow]:
+        """All of them, by id, without their bodies."""
+
+    async def revise_schedule(
+        self, schedule_id: str, change: Callable[[ScheduleRow | None], Revision]
+    ) -> Revision:
+        """Store what `change` makes of the row, which nothing else can change meanwhile. It may raise.
+
+        A run that the schedule has started before is left out. Another run with that id raises `Exists`.
+        """
+
+    async def delete_schedule(self, schedule_id: str) -> None: ...
+
+    async def schedules_due(self, agents: Collection[str]) -> float | None:
+        """When a schedule of these agents next needs `fire`."""
+
+    async def fire(
+        self, agents: Collection[str], now: float, tick: Callable[[ScheduleRow, bool], Revision]
+    ) -> list[NewRun] | None:
+        """Revise some schedules that are due, and return the runs that they started. None if none was free.
+
+        `tick` is also told whether a run that the schedule must wait for has not ended: any of its runs, or
+        only the `awaited` one if they may overlap. A tick whose run id is taken counts as skipped.
+        """
+
+    # Health
+
+    async def probe(self) -> None:
+        """Raise unless the database can be written. It changes nothing, and never migrates."""
+
+    async def neglect(self, before: float, notice_tag: str) -> Neglect:
+        """What is standing still. Work is overdue if it was due by `before`."""
 
     # Reading
 

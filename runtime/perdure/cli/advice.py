@@ -51,6 +51,8 @@ async def remedies(db: str, runtime: Runtime, run: Run, explanation: Explanation
             if commands or not decisions:
                 commands.append(spelled(db, "list", options=f"--parent={_quoted(run.id)}"))
             return decisions + commands
+        case "wait" if reason == "once" and action.target:
+            return [spelled(db, "explain", action.target)]
         case "approve" | "answer" | "wait":
             return await _decisions(db, run)
         case "send":
@@ -74,9 +76,10 @@ async def _decisions(db: str, run: Run) -> list[str]:
     if not (requests := await run.pending()):
         return []
     first, more = requests[0], [spelled(db, "pending", run.id)] if requests[1:] else []
+    role = f"--role={_quoted(first.approvers)}" if first.approvers else ""
     if first.kind == "question":
-        return [spelled(db, "answer", first.run_id, first.id, last="VALUE"), *more]
-    return [*(spelled(db, verb, first.run_id, first.id) for verb in ("approve", "deny")), *more]
+        return [spelled(db, "answer", first.run_id, first.id, options=role, last="VALUE"), *more]
+    return [*(spelled(db, verb, first.run_id, first.id, options=role) for verb in ("approve", "deny")), *more]
 
 
 async def _awaited_signals(run: Run) -> list[str]:

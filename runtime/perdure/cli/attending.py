@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 
 from perdure import Run, RunSummary, Runtime, Snapshot, Status
 from perdure.cli import advice, narration, output, prompts, wording
@@ -17,13 +18,14 @@ class Attendant:
     ) -> None:
         self._db, self._runtime, self._run, self._progress, self._seen = db, runtime, run, progress, seen
 
-    async def attend(self, wait: bool, by: str | None) -> Snapshot:
+    async def attend(self, wait: bool, by: str | None, roles: Sequence[str]) -> Snapshot:
         """Return when the run ends or, unless told to `wait`, when it needs someone else."""
         keyboard, advised = prompts.Keyboard(), None
         while True:
             now = await self._idle()
-            if keyboard.present and not now.status.ended and (requests := await self._run.pending()):
-                await prompts.decide(keyboard, self._run, requests[0], by)
+            requests = await self._run.pending() if keyboard.present and not now.status.ended else []
+            if ours := [each for each in requests if each.approvers in (None, *roles)]:
+                await prompts.decide(keyboard, self._run, ours[0], by, roles)
                 continue
             if now.status.ended or await _needs_someone(self._runtime, now):
                 if advised != now.seq:
@@ -54,7 +56,7 @@ class Attendant:
 
 async def _needs_someone(runtime: Runtime, run: RunSummary) -> bool:
     """Whether the run would stay as it is, however long this process kept going."""
-    if run.status == Status.RUNNING or not run.reason or run.reason.code in ("timer", "retry"):
+    if run.status == Status.RUNNING or not run.reason or run.reason.code in ("timer", "retry", "limit"):
         return False
     if run.reason.code != "child":
         return True

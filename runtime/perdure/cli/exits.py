@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from perdure import InvalidValue, NotFound, PerdureError, Status, StorageError
+from perdure import InvalidValue, NotAllowed, NotFound, PerdureError, Status, StorageError
 
 
 class Code(IntEnum):
@@ -14,12 +14,18 @@ class Code(IntEnum):
     REFUSED = 4
     DATABASE = 5
     UNFINISHED = 6
+    NOT_ALLOWED = 7
     INTERRUPTED = 130
     READER_GONE = 141
 
 
 def code_for(error: PerdureError) -> Code:
-    codes = {InvalidValue: Code.BAD_INPUT, NotFound: Code.NOT_FOUND, StorageError: Code.DATABASE}
+    codes = {
+        InvalidValue: Code.BAD_INPUT,
+        NotFound: Code.NOT_FOUND,
+        StorageError: Code.DATABASE,
+        NotAllowed: Code.NOT_ALLOWED,
+    }
     return next((code for kind, code in codes.items() if isinstance(error, kind)), Code.REFUSED)
 
 

@@ -121,6 +121,24 @@ async def doctor(db: Database = "", json: Json = False) -> int:
 
 
 @command("Keep")
+async def health(db: Database = "", json: Json = False) -> int:
+    """Say whether work is getting done, with an exit code for a probe."""
+    async with client(db) as runtime:
+        found = await runtime.health()
+        # Printed before closing, which may have to wait for the lock that has just been reported.
+        if json:
+            output.data({"ok": found.ok, **output.members(found)})
+        elif found.ok:
+            output.say("Healthy.")
+        else:
+            output.table(
+                [Column("Problem"), Column("Why", prose=True, whole=True)],
+                ([problem.code, problem.message] for problem in found.problems),
+            )
+    return Code.OK if found.ok else Code.FAILED
+
+
+@command("Keep")
 async def copy(
     source: Annotated[str, typer.Argument(metavar="FILE", help="A SQLite file that nothing is using.")],
     url: Annotated[str, typer.Argument(metavar="URL", help="An empty postgresql:// database or schema.")],

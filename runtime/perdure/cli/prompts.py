@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Sequence
 
 from perdure import Conflict, HumanRequest, InvalidValue, RequestClosed, Run
 from perdure.cli import answers, inputs, output, wording
@@ -47,9 +48,11 @@ def _read(loop: asyncio.AbstractEventLoop, lines: asyncio.Queue[bytes]) -> None:
         loop.call_soon_threadsafe(lines.put_nowait, b"")
 
 
-async def decide(keyboard: Keyboard, run: Run, request: HumanRequest, by: str | None) -> None:
+async def decide(
+    keyboard: Keyboard, run: Run, request: HumanRequest, by: str | None, roles: Sequence[str]
+) -> None:
     """Return once the request is closed, here or elsewhere, or the person has left it for later."""
-    dialogue = asyncio.create_task(_dialogue(keyboard, run, request, by))
+    dialogue = asyncio.create_task(_dialogue(keyboard, run, request, by, roles))
     try:
         while not (await asyncio.wait([dialogue], timeout=LOOK_SECONDS))[0]:
             if request not in await run.pending() and not (await asyncio.wait([dialogue], timeout=0.1))[0]:
@@ -65,24 +68,28 @@ async def decide(keyboard: Keyboard, run: Run, request: HumanRequest, by: str | 
         dialogue.cancel()
 
 
-async def _dialogue(keyboard: Keyboard, run: Run, request: HumanRequest, by: str | None) -> None:
+async def _dialogue(
+    keyboard: Keyboard, run: Run, request: HumanRequest, by: str | None, roles: Sequence[str]
+) -> None:
     keyboard.forget()
-    output.remark(f"Run {request.run_id} asks: {wording.asked(request)}", "bold yellow")
+    output.remark(f"Run {request.run_id} asks: {wording.addressed(request)}", "bold yellow")
     while True:
         try:
             if request.kind == "question":
                 if typed := await keyboard.ask("Answer (Ctrl-D for later): "):
-                    return await run.answer(request.id, answers.understood(typed, request.schema), by=by)
+                    return await run.answer(
+                        request.id, answers.understood(typed, request.schema), by=by, roles=roles
+                    )
                 continue
             match (await keyboard.ask("Approve? [y]es, [n]o, [e]dit, [l]ater: ")).lower():
                 case "y" | "yes":
-                    return await run.approve(request.id, by=by)
+                    return await run.approve(request.id, by=by, roles=roles)
                 case "n" | "no":
-                    return await run.deny(request.id, by=by)
+                    return await run.deny(request.id, by=by, roles=roles)
                 case "e" | "edit":
                     if typed := await keyboard.ask("The arguments to change, as JSON: "):
                         return await run.approve(
-                            request.id, by=by, arguments=inputs.record(typed, "The edit")
+                            request.id, by=by, roles=roles, arguments=inputs.record(typed, "The edit")
                         )
                 case "l" | "later":
                     raise EOFError

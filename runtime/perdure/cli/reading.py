@@ -14,6 +14,9 @@ from perdure.cli.output import Column
 SHORT_ID = 12
 """How much of an effect's id a terminal shows. `resolve` takes any start that is unique."""
 _AT_WORK = (Status.CREATED, Status.RUNNING)
+InheritedTags = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only of runs that have or inherit this tag.")
+]
 _RUN_COLUMNS = [
     Column("Run"),
     Column("Agent", spare=3),
@@ -106,7 +109,7 @@ async def show(
             "Status": now.status,
             "Because": wording.reworded(now.reason.message) if now.reason and not done else None,
             "Step": now.step,
-            "Pending": [f"{request.id} {wording.asked(request)}" for request in requests],
+            "Pending": [f"{request.id} {wording.addressed(request)}" for request in requests],
             "Parent": now.parent,
             "Forked from": now.forked_from,
             "Tags": [f"{name}={tag}" if tag else name for name, tag in now.tags.items()],
@@ -237,12 +240,24 @@ async def pending(
     run_id: Annotated[
         str | None, typer.Argument(metavar="RUN", help="Only this run and its descendants.")
     ] = None,
+    tag: InheritedTags = None,
+    roles: Annotated[
+        list[str] | None, typer.Option("--role", metavar="ROLE", help="Only what is for one of these roles.")
+    ] = None,
     db: Database = "",
     json: Json = False,
 ) -> None:
     """List the approvals and questions that wait for a person."""
     async with client(db) as runtime:
-        requests = await (runtime if run_id is None else await runtime.get(run_id)).pending()
+        tags = await filters.tags(runtime, tag)
+        if run_id is None:
+            requests = await runtime.pending(tags=tags, approvers=roles or None)
+        else:
+            requests = [
+                each
+                for each in await (await runtime.get(run_id)).pending()
+                if tags.items() <= each.tags.items() and (not roles or each.approvers in roles)
+            ]
     if json:
         return output.data(requests)
     return output.table(
@@ -253,14 +268,25 @@ async def pending(
                 Column("Kind", spare=3),
                 Column("Asks", prose=True, whole=True),
             ),
-            *(Column("Asked", spare=2), Column("Expires", spare=1)),
+            *(Column("Asked", spare=2), Column("Expires", spare=1), Column("Approvers")),
         ],
         (
-            [r.run_id, r.id, r.kind, wording.asked(r), wording.when(r.created_at), wording.when(r.expires_at)]
+            [
+                *(r.run_id, r.id, r.kind, wording.asked(r)),
+                *(wording.when(r.created_at), wording.when(r.expires_at), r.approvers),
+            ]
             for r in requests
         ),
-        empty="Nothing waits for a person.",
+        empty="No open request matches." if tags or roles else "Nothing waits for a person.",
     )
+
+
+@command("Read")
+async def usage(tag: InheritedTags = None, db: Database = "", json: Json = False) -> None:
+    """Show what all runs have spent, or those with a tag."""
+    async with client(db) as runtime:
+        spent = await runtime.usage(tags=await filters.tags(runtime, tag))
+    return output.data(spent) if json else output.say(wording.spent(spent))
 
 
 @command("Read")

@@ -58,6 +58,7 @@ async def run_agent(
     grace: Grace = 5.0,
     otel: Otel = False,
     by: steering.By = None,
+    roles: steering.Roles = None,
     db: Database = "",
     json: Annotated[bool, typer.Option("--json", help="Print the run's snapshot, not its result.")] = False,
 ) -> int:
@@ -98,7 +99,7 @@ async def run_agent(
                 if progress:
                     output.remark(f"Run {id_} in {shown(db)}" + ", a new database" * new, "bold")
                 attendant = Attendant(db, runtime, run, progress, found.seq if found else 0)
-                now = await attendant.attend(wait, steering.person(by))
+                now = await attendant.attend(wait, steering.person(by), roles or ())
     except hosting.Stopped as stopped:
         output.remark(f"Run {id_} is safe. To go on, repeat this command with --id {id_}")
         return stopped.code
@@ -129,6 +130,12 @@ async def _existing(db: str, run_id: str | None) -> tuple[Snapshot | None, Perdu
 async def worker(
     targets: Agents,
     deps: Deps = None,
+    notify: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE:AGENT", help="Run this with a notice of each request, park and failure."
+        ),
+    ] = None,
     create: Annotated[bool, typer.Option("--create", help="Create the database if it is missing.")] = False,
     max_active: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most runs to execute at once.")
@@ -142,6 +149,8 @@ async def worker(
     """Execute these agents' runs until SIGINT or SIGTERM."""
     agents, log = loading.agents(targets), logging.getLogger("perdure.worker")
     options = {"agents": agents, "max_active": max_active, "shutdown_grace": grace, "create": create}
+    if notify is not None:
+        options["notify"], _ = loading.agent_among_others(notify)
 
     def stopping() -> None:
         log.info("worker.stopping", extra={"grace_seconds": grace})

@@ -22,6 +22,9 @@ By = Annotated[
     typer.Option(envvar="PERDURE_BY", metavar="NAME", help="Who, for the record. By default, your login."),
 ]
 Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
+Roles = Annotated[
+    list[str] | None, typer.Option("--role", metavar="ROLE", help="A role that you have. It can be repeated.")
+]
 RequestId = Annotated[str, typer.Argument(metavar="REQUEST", help="The request's id, from `pending`.")]
 Payload = Annotated[str, typer.Argument(metavar="JSON", help="JSON, @file, or - for standard input.")]
 Steps = Annotated[int | None, typer.Option(min=0, metavar="N", help="The most steps to take.")]
@@ -89,30 +92,41 @@ async def approve(
     ] = None,
     note: Note = None,
     by: By = None,
+    roles: Roles = None,
     db: Database = "",
 ) -> None:
     """Let a call go out."""
     edits = None if arguments is None else inputs.record(arguments, "--arguments")
     async with _steering(db, run_id, "Approved.") as run:
-        await run.approve(request_id, by=person(by), note=note, arguments=edits)
+        await run.approve(request_id, by=person(by), note=note, arguments=edits, roles=roles or ())
 
 
 @command("Steer")
 async def deny(
-    run_id: RunId, request_id: RequestId, note: Note = None, by: By = None, db: Database = ""
+    run_id: RunId,
+    request_id: RequestId,
+    note: Note = None,
+    by: By = None,
+    roles: Roles = None,
+    db: Database = "",
 ) -> None:
     """Refuse a call."""
     async with _steering(db, run_id, "Denied.") as run:
-        await run.deny(request_id, by=person(by), note=note)
+        await run.deny(request_id, by=person(by), note=note, roles=roles or ())
 
 
 @command("Steer")
 async def revoke(
-    run_id: RunId, request_id: RequestId, note: Note = None, by: By = None, db: Database = ""
+    run_id: RunId,
+    request_id: RequestId,
+    note: Note = None,
+    by: By = None,
+    roles: Roles = None,
+    db: Database = "",
 ) -> None:
     """Take back an approval whose call has not gone out."""
     async with _steering(db, run_id, "Revoked.") as run:
-        await run.revoke(request_id, by=person(by), note=note)
+        await run.revoke(request_id, by=person(by), note=note, roles=roles or ())
 
 
 @command("Steer")
@@ -123,6 +137,7 @@ async def answer(
         str, typer.Argument(metavar="VALUE", help="Text, JSON, @file, or - for standard input.")
     ],
     by: By = None,
+    roles: Roles = None,
     db: Database = "",
 ) -> None:
     """Answer a run's question."""
@@ -130,7 +145,7 @@ async def answer(
         schemas = [request.schema for request in await run.pending() if request.id == request_id]
         # With no open question to go by, take anything, so that the refusal is about the request.
         schema = schemas[0] if schemas else {"type": "string"}
-        await run.answer(request_id, answers.given(value, schema), by=person(by))
+        await run.answer(request_id, answers.given(value, schema), by=person(by), roles=roles or ())
 
 
 @command("Steer")

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from perdure import Explanation, HumanRequest, PerdureError, Usage
+from perdure import Explanation, HumanRequest, NotAllowed, PerdureError, Usage
 from perdure.cli.output import as_json, count, on_terminal
 
 _SPELLINGS = {
@@ -38,7 +38,7 @@ def complaint(error: PerdureError) -> str:
     message = reworded(str(error))
     for parameter, option in _SUBJECTS.items():
         message = re.sub(parameter, option, message)
-    return message
+    return message + " If you have it, say so with --role." * isinstance(error, NotAllowed)
 
 
 def explained(explanation: Explanation) -> dict[str, list[str]]:
@@ -55,6 +55,11 @@ def asked(request: HumanRequest) -> str:
     if request.kind != "question":
         return called(request.tool, request.arguments)
     return (request.question or "") + ("" if request.details is None else f" {as_json(request.details)}")
+
+
+def addressed(request: HumanRequest) -> str:
+    """What is asked, and of whom."""
+    return asked(request) + (f", for the role {request.approvers}" if request.approvers else "")
 
 
 def called(tool: str | None, arguments: dict[str, Any] | None) -> str:

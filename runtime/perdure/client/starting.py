@@ -32,7 +32,7 @@ async def start(
     run_id = uuid.uuid4().hex if run_id is None else checked_name(run_id, "A run's id")
     seed = creation.seed(engine.registry, agent, state)
     if engine.registry.newest and not seed.code:
-        await _require_worker(engine, seed.agent)
+        await require_worker(engine, seed.agent)
     goal = Goal(goal) if isinstance(goal, str) else goal
     fields = {} if goal is None else {"goal": Raw(codec_for(Goal).exact(goal, "goal")[0])}
     stored, now, tags = document(seed.data, fields), engine.clock.now(), creation.checked_tags(tags)
@@ -48,7 +48,7 @@ async def start(
     return run_id
 
 
-async def _require_worker(engine: Engine, agent: str) -> None:
+async def require_worker(engine: Engine, agent: str) -> None:
     """Raise unless some live worker has the agent. If none has, the name is most likely mistyped."""
     known = {name for worker in await engine.store.workers() for name in worker.agents}
     if agent not in known:

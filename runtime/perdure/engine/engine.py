@@ -119,6 +119,16 @@ class Engine:
         await self.supervisor.stop(HALT_SECONDS)
 
     @property
+    def closing(self) -> bool:
+        """Whether it has been told to stop, or has stopped."""
+        return self.closed or self._closing.done()
+
+    @property
+    def fault(self) -> str | None:
+        """Why it cannot look for work, while that lasts."""
+        return self._poller.fault
+
+    @property
     def inherited(self) -> bool:
         """Whether we are in a forked child, where the parent's threads and connections cannot be used."""
         return os.getpid() != self._process

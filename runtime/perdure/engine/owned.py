@@ -15,6 +15,7 @@ from perdure.engine.wakeup import Wakeup
 from perdure.runner.actor import RunActor
 from perdure.runner.limiter import Limiters
 from perdure.runner.tasks import Tasks
+from perdure.scheduling.runs import TAG as SCHEDULE_TAG
 from perdure.services import Services
 from perdure.stored.notices import Announcement
 from perdure.stored.retry import patiently
@@ -104,6 +105,8 @@ class OwnedRuns:
                 self._feed.publish(child.id, child.commit, seconds)
             if extras.release and actor.deaths > MAX_INNOCENT_DEATHS:
                 self._scheduler.expect_suspects()
+            if SCHEDULE_TAG in actor.tags and extras.status_row and extras.status_row.ended:
+                self._wakeup.schedules.set()  # A missed tick may have been waiting for this.
             if extras.sent or extras.broadcasts or extras.cancellations:
                 self._wakeup.wake(inbox=True)
             elif extras.permits or extras.keys or extras.children or notices:

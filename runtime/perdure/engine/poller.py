@@ -10,6 +10,7 @@ from perdure.engine.feed import Feed
 from perdure.engine.owned import OwnedRuns
 from perdure.engine.permits import Permits
 from perdure.engine.scheduler import Scheduler
+from perdure.engine.ticks import Ticks
 from perdure.engine.wakeup import Wakeup
 from perdure.runner import clockwatch
 from perdure.services import Services
@@ -31,13 +32,16 @@ class Poller:
         self._services, self._store, self._registry = services, services.store, services.registry
         self._wakeup, self._scheduler, self._owned, self._feed = wakeup, scheduler, owned, feed
         self._permits = Permits(services, wakeup)
+        self._ticks = Ticks(services, wakeup, feed)
         self._leaving = False
+        self.fault: str | None = None
+        """Why the latest search for work failed, if it did."""
 
     async def __aenter__(self) -> None:
         self._owner, self._clock_mark = self._store.owner, clockwatch.mark(self._services)
         duties = [
             self._follow_changes,
-            *([self._reap, self._reassign_permits] if self._registry.newest else []),
+            *([self._reap, self._reassign_permits, self._ticks.fire] if self._registry.newest else []),
         ]
         self._duties = [asyncio.create_task(self._keep(duty)) for duty in duties]
         self._claimer = asyncio.create_task(self._keep(self._find_work))
@@ -55,6 +59,7 @@ class Poller:
             await asyncio.wait([*self._duties, self._claimer])
         finally:
             self._permits.close()
+            self._ticks.close()
 
     async def _keep(self, duty: Callable[[], Awaitable[None]]) -> None:
         """Repeat a duty until the runtime closes, whatever it raises."""
@@ -63,6 +68,8 @@ class Poller:
                 await duty()
             except Exception as error:
                 _log.warning("Cannot look for work: %s", error, exc_info=not isinstance(error, StorageError))
+                if duty == self._find_work:
+                    self.fault = str(error) or repr(error)
                 await asyncio.sleep(FAULT_SECONDS)
                 self._scheduler.expect_suspects()
                 self._wakeup.wake(inbox=True, strays=True)  # A claim that failed may have gone through.
@@ -82,11 +89,13 @@ class Poller:
         if inbox and self._owned.actors:
             for run_id, agent in await self._store.owned(with_unread=True):
                 self._owned.adopt(run_id, agent, 0, admitted=False)
+        self.fault = None
 
     async def _follow_changes(self) -> None:
         await self._store.changed()
         self._scheduler.expect_suspects()
         self._wakeup.wake(inbox=True)
+        self._wakeup.schedules.set()
         began = time.monotonic()
         await self._feed.catch_up(self._store, self._owned.actors)
         # Rest for as long as that took, so that watchers never take more than half of the loop's time.

@@ -10,6 +10,8 @@ class Wakeup:
         self._wanted = asyncio.Event()
         self._inbox = False
         self._strays = False
+        self.schedules = asyncio.Event()
+        """Set when a schedule may have come due, or may be due at another time than it was."""
 
     def wake(self, *, inbox: bool = False, strays: bool = False) -> None:
         """Ask the poller to claim the runs that are due.

@@ -3,10 +3,11 @@
 import math
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
 from perdure.core.operations import Operation
 from perdure.core.status import CODE_REASONS, Status
+from perdure.core.turn import StoredRequest
 from perdure.history.wording import described, when
 from perdure.stored.ledger import Ledger
 from perdure.views import moment
@@ -32,7 +33,7 @@ _NEED_A_PERSON = (Status.NEEDS_ATTENTION, Status.WAITING_FOR_HUMAN, Status.PAUSE
 
 
 class NextAction(Struct, frozen=True):
-    """`target` is the effect, the request or the child run that it concerns."""
+    """`target` is the effect, the request or the other run that it concerns."""
 
     code: Action
     message: str
@@ -67,10 +68,22 @@ async def next_action(
     for op in ledger.run.unfinished():
         if op.undecided and op.request and now < (op.request.expires_at or math.inf):
             id_ = op.request.id
+            role = await _approvers(store, id_)
+            who = f" That takes the role {role!r}." if role else ""
             if op.intent.kind == "question":
-                return NextAction("answer", f"Give request {id_} {described(op.intent)}.", id_)
-            return NextAction("approve", f"Approve or deny request {id_}, for {described(op.intent)}.", id_)
-    if status == Status.WAITING_FOR_EXTERNAL_EVENT and (row.wake_at is None or now < row.wake_at):
+                return NextAction("answer", f"Give request {id_} {described(op.intent)}.{who}", id_)
+            return NextAction(
+                "approve", f"Approve or deny request {id_}, for {described(op.intent)}.{who}", id_
+            )
+    if row.reason == "once" and row.wake_at != 0 and (advice := await _behind_key(store, ledger)):
+        return advice
+    if row.reason == "limit" and workers:
+        return NextAction("wait", "Nothing: it goes on when its turn comes.")
+    if (
+        row.reason != "limit"
+        and status == Status.WAITING_FOR_EXTERNAL_EVENT
+        and (row.wake_at is None or now < row.wake_at)
+    ):
         return await _waiting(store, row, ledger)
     if workers:
         return NextAction("wait", "Nothing: a worker has the run, or will take it.")
@@ -115,6 +128,22 @@ async def _redriving(store: Store, row: RunRow, ledger: Ledger) -> NextAction:
     for fork in await store.runs(Filter(origin=row.id, limit=1)):
         message += f" Look at its fork {fork.id!r} first: a redrive does not know what a fork has written."
     return NextAction("redrive", message)
+
+
+async def _approvers(store: Store, request_id: str) -> str | None:
+    found = await store.request(request_id)
+    try:
+        return json.decode(found.body, type=StoredRequest).approvers if found else None
+    except DecodeError:
+        return None
+
+
+async def _behind_key(store: Store, ledger: Ledger) -> NextAction | None:
+    for id_, key in ledger.run.keys.items():
+        if ledger.run.waits_for_key(id_) and (holder := await store.key_holder(key.hash)):
+            message = f"Run {holder!r} holds the key of {described(ledger.run.journal[id_].intent)}."
+            return NextAction("wait", f"{message} This run goes on once that call is settled.", holder)
+    return None
 
 
 async def _waiting(store: Store, row: RunRow, ledger: Ledger) -> NextAction:

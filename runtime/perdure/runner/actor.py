@@ -102,6 +102,10 @@ class RunActor(Actor[Message]):
         return self._live.admitted
 
     @property
+    def tags(self) -> Mapping[str, str]:
+        return self._live.tags
+
+    @property
     def deaths(self) -> int:
         """How often the run's process has died since the run last made progress."""
         return self._record.run.deaths

@@ -2,7 +2,7 @@
 
 from perdure_storage.postgres import search
 from perdure_storage.postgres.changes import Change, NewColumn, NewTable
-from perdure_storage.sql.tables import INHERIT_TAGS, PERMIT_INDEXES
+from perdure_storage.sql.tables import INHERIT_TAGS, PERMIT_INDEXES, SCHEDULE_INDEXES
 
 _FIRST = f"""
 CREATE TABLE perdure_format (version BIGINT PRIMARY KEY);
@@ -147,6 +147,14 @@ _SECOND: list[Change] = [
         "PRIMARY KEY (hash, run, operation)",
     ),
     "CREATE INDEX once_waiters_by_run ON once_waiters (run)",
+    NewColumn("runs", f"schedule {_NAME}"),
+    NewTable(
+        *("schedules", f"id {_NAME} PRIMARY KEY", f"agent {_NAME} NOT NULL", "overlapping BIGINT NOT NULL"),
+        *("next_at FLOAT8 NOT NULL", "due_at FLOAT8", "paused BIGINT NOT NULL", "skipped BIGINT NOT NULL"),
+        *("backlog BIGINT NOT NULL", "backlog_at FLOAT8 NOT NULL", f"awaited {_NAME}", "reason TEXT"),
+        *("timing BYTEA NOT NULL", "tags BYTEA NOT NULL", "body BYTEA NOT NULL"),
+    ),
+    *SCHEDULE_INDEXES.split(";\n"),
 ]
 
 MIGRATIONS: list[list[Change]] = [[_FIRST], _SECOND]

@@ -95,6 +95,22 @@ class PostgresStore(SqlStore):
     async def changed(self) -> None:
         await self._notifier.wait()
 
+    async def probe(self) -> None:
+        async def older(db: Session) -> bool:
+            if not (self._reader and self._reader.stand_ins):
+                return False
+            sql = (
+                "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only') = 'on'"
+                " OR NOT has_table_privilege('runs', 'UPDATE')"
+            )
+            if (await db.rows(sql))[0][0]:
+                raise StorageError(f"{self.address} is read-only, at least for this user.")
+            return True
+
+        # A write would migrate an older schema, so there we only ask.
+        if self._writer or not await self._read(older):
+            await super().probe()
+
     def _notice_loss(self) -> None:
         if self._writer and self._writer.lost and not self._closed:
             self._given_up.add(self._owner)

@@ -134,7 +134,12 @@ async def _update_row(db: Session, commit: Commit, extras: Extras) -> None:
         await db.run("DELETE FROM inbox WHERE run = ? AND position <= ?", commit.key, extras.read)
     if changes:
         columns = ", ".join(f"{column} = ?" for column in changes)
-        await db.run(f"UPDATE runs SET {columns} WHERE key = ?", *changes.values(), commit.key)
+        sql = f"UPDATE runs SET {columns} WHERE key = ?"
+        if not (now and now.ended):
+            await db.run(sql, *changes.values(), commit.key)
+        elif schedule := (await db.rows(f"{sql} RETURNING schedule", *changes.values(), commit.key))[0][0]:
+            # A missed tick may be waiting for this run to end.
+            await db.run("UPDATE schedules SET due_at = 0 WHERE id = ? AND backlog > 0", schedule)
     # This release was not guarded against signals, so if one is unread, make the run due at once.
     if extras.release and commit.seq and commit.guard.any == Guard().any:
         sql = "UPDATE runs SET wake_at = ? WHERE key = ? AND posted > read"

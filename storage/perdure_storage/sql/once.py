@@ -41,6 +41,11 @@ async def forget_results(db: Session, run_id: str, now: float) -> None:
         await _deliver(db, now, if_pruned, _WAITERS, hash_)
 
 
+async def holder(db: Session, hash_: str) -> str | None:
+    found = await db.rows("SELECT run_id FROM once_keys WHERE hash = ?", hash_)
+    return found[0][0] if found else None
+
+
 async def free(db: Session, run_ids: Sequence[str]) -> None:
     for ids in slices(run_ids):
         await db.run(f"DELETE FROM once_keys WHERE run_id IN ({marks(ids)})", *ids)

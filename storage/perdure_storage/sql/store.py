@@ -14,20 +14,34 @@ from perdure_storage.records import (
     EventRow,
     Filter,
     MemoryRow,
+    Neglect,
     NewRun,
     Notices,
     Parking,
     Post,
     Receipt,
     RequestRow,
+    Revision,
     RunRow,
+    ScheduleRow,
     Stored,
     Usage,
     Use,
     Want,
     Worker,
 )
-from perdure_storage.sql import agents, claims, commits, granting, memory, queries, upkeep
+from perdure_storage.sql import (
+    agents,
+    claims,
+    commits,
+    granting,
+    health,
+    memory,
+    once,
+    queries,
+    schedules,
+    upkeep,
+)
 from perdure_storage.sql.batch import Batcher
 from perdure_storage.sql.session import Session, Work
 
@@ -133,6 +147,35 @@ class SqlStore(ABC):
             return False
         await self._write(lambda db: granting.reassign(db, own, unserved, now, news))
         return True
+
+    async def key_holder(self, hash_: str) -> str | None:
+        return await self._read(lambda db: once.holder(db, hash_))
+
+    async def schedules(self) -> list[ScheduleRow]:
+        return await self._read(schedules.listing)
+
+    async def revise_schedule(
+        self, schedule_id: str, change: Callable[[ScheduleRow | None], Revision]
+    ) -> Revision:
+        return await self._write(lambda db: schedules.revise(db, self.owner, schedule_id, change))
+
+    async def delete_schedule(self, schedule_id: str) -> None:
+        await self._write(lambda db: schedules.delete(db, schedule_id))
+
+    async def schedules_due(self, agents: Collection[str]) -> float | None:
+        return await self._read(lambda db: schedules.due(db, agents))
+
+    async def fire(
+        self, agents: Collection[str], now: float, tick: Callable[[ScheduleRow, bool], Revision]
+    ) -> list[NewRun] | None:
+        return await self._write(lambda db: schedules.fire(db, self.owner, agents, now, tick))
+
+    async def probe(self) -> None:
+        await self._write(lambda db: health.probe(db, self.owner))
+
+    async def neglect(self, before: float, notice_tag: str) -> Neglect:
+        served = {agent for worker in await self.workers() for agent in worker.agents}
+        return await self._read(lambda db: health.neglect(db, served, before, notice_tag))
 
     async def load(self, run_id: str, known: int | None = None, /) -> Stored | None:
         return await self._read(lambda db: queries.load(db, run_id, known))

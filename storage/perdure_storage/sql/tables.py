@@ -9,6 +9,7 @@ TABLES = (
     *("runs", "events", "heads", "logs", "inbox", "message_ids", "requests", "tags"),
     *("blobs", "links", "tombstones", "settings", "memories"),
     *("agents", "limits", "permits", "permit_checks", "permit_turns", "once_keys", "once_waiters"),
+    "schedules",
 )
 ROWS_AT_ONCE = 200
 
@@ -30,6 +31,10 @@ CREATE INDEX permits_in_line ON permits (name, scope, state, lane, key);
 CREATE INDEX permits_by_lender ON permits (lender) WHERE lender IS NOT NULL;
 CREATE INDEX permits_on_loan ON permits (name, scope, key) WHERE lender IS NOT NULL AND state = 'waiting';
 CREATE INDEX permits_of_calls ON permits (state, agent) WHERE purpose <> ''"""
+
+SCHEDULE_INDEXES = """
+CREATE INDEX schedules_by_time ON schedules (agent, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX runs_by_schedule ON runs (schedule) WHERE schedule IS NOT NULL AND ended_at IS NULL"""
 
 
 class Table(NamedTuple):

@@ -119,6 +119,16 @@ class SqliteStore(SqlStore):
                 self._seen = version
                 return
 
+    async def probe(self) -> None:
+        def lock(db: sqlite3.Connection) -> None:
+            assert self._guard
+            self._guard.files.require_writable()
+            with self._writing(db):
+                pass
+
+        # A write would migrate an older file, so there we only take the lock.
+        await (self._writer.call(lock) if self._unmigrated else super().probe())
+
     async def reclaim(self) -> None:
         def shrink(db: sqlite3.Connection) -> bool:
             self._prepare_to_write(db)

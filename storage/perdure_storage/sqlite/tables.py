@@ -4,7 +4,7 @@ A new file runs them all, so it cannot differ from a migrated one. A released fo
 statements are never edited. Each statement ends with a semicolon at the end of a line.
 """
 
-from perdure_storage.sql.tables import INHERIT_TAGS, PERMIT_INDEXES
+from perdure_storage.sql.tables import INHERIT_TAGS, PERMIT_INDEXES, SCHEDULE_INDEXES
 
 # Tables with bodies keep their rowid: without one, SQLite spills a row of 1 KB onto a page of its own.
 _FORMAT_1 = """
@@ -138,6 +138,15 @@ CREATE TABLE once_waiters (
     hash TEXT NOT NULL, run INTEGER NOT NULL, operation TEXT NOT NULL, PRIMARY KEY (hash, run, operation)
 ) WITHOUT ROWID;
 CREATE INDEX once_waiters_by_run ON once_waiters (run);
+
+ALTER TABLE runs ADD COLUMN schedule TEXT;
+CREATE TABLE schedules (
+    id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, overlapping INTEGER NOT NULL, next_at REAL NOT NULL,
+    due_at REAL, paused INTEGER NOT NULL, skipped INTEGER NOT NULL, backlog INTEGER NOT NULL,
+    backlog_at REAL NOT NULL, awaited TEXT, reason TEXT,
+    timing BLOB NOT NULL, tags BLOB NOT NULL, body BLOB NOT NULL
+);
+{SCHEDULE_INDEXES};
 """
 
 MIGRATIONS = (_FORMAT_1, _FORMAT_2)

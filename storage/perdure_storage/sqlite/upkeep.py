@@ -110,6 +110,10 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking) -> tuple[int, int
             "UPDATE backup.runs SET status = ?, reason = ?, message = ? WHERE ended_at IS NULL",
             [parking.status, parking.reason, parking.message],
         ).rowcount
+        db.execute(  # The ticks since the backup may have run, so none may be caught up.
+            "UPDATE backup.schedules SET paused = 1, due_at = NULL, backlog = 0, reason = ? WHERE paused = 0",
+            [parking.reason],
+        )
         [(runs,)] = db.execute("SELECT count(*) FROM backup.runs")
         db.execute("COMMIT")
     finally:

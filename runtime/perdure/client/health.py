@@ -1,0 +1,87 @@
+"""Whether a runtime and its database are doing their work, for a probe."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from msgspec import Struct
+
+from perdure.client.schedules import DAMAGED
+from perdure.core.operations import Reason
+from perdure.engine.engine import Engine
+from perdure.errors import StorageError
+from perdure.stored import notices
+from perdure.values.text import printable
+
+PATIENCE_SECONDS = 1.5
+OVERDUE_SECONDS = 30.0
+"""Long enough for an agent's only worker to be restarted."""
+
+
+class Health(Struct, frozen=True):
+    problems: list[Reason]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __str__(self) -> str:
+        return "\n".join(printable(problem.message) for problem in self.problems) or "Healthy."
+
+
+async def _writing(engine: Engine) -> list[Reason]:
+    await engine.store.probe()
+    return []
+
+
+async def _work(engine: Engine) -> list[Reason]:
+    found = await engine.store.neglect(engine.clock.now() - OVERDUE_SECONDS, notices.TAG)
+    messages = {
+        "overdue": [
+            f"Work is overdue for agent {agent!r}, which has no worker. Start one." for agent in found.overdue
+        ],
+        "notice_stuck": [
+            f"The notice {run_id!r} has {'failed' if status == 'failed' else 'parked'}, so perhaps nobody has"
+            " been told. Explain that run, then redrive or delete it."
+            for run_id, status in found.notices
+        ],
+        "schedule_blocked": [
+            f"Schedule {id_!r} is held up by the parked run {run_id!r}. See to that run, or cancel it."
+            for id_, run_id in found.blocked
+        ],
+        "schedule_damaged": [f"Schedule {id_!r} starts no runs. {DAMAGED}" for id_ in found.damaged],
+    }
+    return [Reason(code, message) for code, each in messages.items() for message in each]
+
+
+_CHECKS: list[tuple[Callable[[Engine], Coroutine[Any, Any, list[Reason]]], str, str]] = [
+    (_writing, "unwritable", "The database cannot be written."),
+    (_work, "unreadable", "The database cannot be read."),
+]
+"""They run side by side. Each has the code and the message to report if it fails or takes too long."""
+
+
+async def health(engine: Engine | None) -> Health:
+    if engine is None or engine.here().closing:
+        return Health([Reason("stopped", "This runtime takes no work: it is not open, or is closing.")])
+    engine.require_own_loop()
+    tasks = [asyncio.create_task(check(engine)) for check, _, _ in _CHECKS]
+    try:
+        # Not a timeout around them, which would have to wait for a stalled call to be cancelled.
+        await asyncio.wait(tasks, timeout=PATIENCE_SECONDS)
+    finally:
+        for task in tasks:
+            task.cancel()
+    problems = []
+    for task, (_, code, message) in zip(tasks, _CHECKS, strict=True):
+        if not task.done():
+            why = f"No answer came in {PATIENCE_SECONDS} s. Look for a lock, or a stalled disk or server."
+            problems.append(Reason(code, f"{message} {why}"))
+        elif error := task.exception():
+            why = str(error) if isinstance(error, StorageError) else repr(error)
+            problems.append(Reason(code, f"{message} {why}"))
+        else:
+            problems += task.result()
+    if fault := engine.fault:
+        problems.append(Reason("stopped", f"This runtime has stopped taking work. {fault}"))
+    return Health(problems)
