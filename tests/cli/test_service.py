@@ -106,9 +106,10 @@ def test_a_request_is_shown_with_its_role_and_decided_only_with_it(perdure):
 
 def test_explain_names_the_queue_and_the_run_that_holds_a_key(anywhere):
     with application() as runtime:
-        for agent in (send, load):
-            for name in ("first", "second"):
-                runtime.start(agent.bind(), run_id=f"{name}-{agent.name}").wait_idle(PATIENCE)
+        for agent, run_id in [(send, "first-send"), (send, "second-send"), (load, "first-load")]:
+            runtime.start(agent.bind(), run_id=run_id).wait_idle(PATIENCE)
+        events = runtime.start(load.bind(), run_id="second-load").events(follow=True)
+        assert any(event.kind == "permit.asked" for event in events)
         held = anywhere("explain second-send")
         assert "Run 'first-send' holds the key" in held.out
         assert held.commands == ["explain first-send"]

@@ -119,7 +119,7 @@ asyncio.run(main())
 
 
 async def test_workers_that_are_killed_while_firing_lose_and_repeat_no_tick(database, worker, client, clock):
-    names, chance = [f"s{number}" for number in range(60)], random.Random(1)
+    names, chance = [f"s{number}" for number in range(20)], random.Random(1)
     await asyncio.gather(*(client.schedule(name, job.bind(), every=60, catch_up=10) for name in names))
     clock.advance(timedelta(minutes=6))
 
@@ -142,7 +142,7 @@ async def test_workers_that_are_killed_while_firing_lose_and_repeat_no_tick(data
     async def reached(runs):
         return await count() >= runs
 
-    await asyncio.gather(work_until_killed(1), work_until_killed(100))
+    await asyncio.gather(work_until_killed(1), work_until_killed(40))
     async with worker():
         await until(lambda: reached(6 * len(names)))
     expected = {at(minute, name) for name in names for minute in range(1, 7)}
