@@ -53,6 +53,7 @@ class Audit:
                 self._check_owner(process, before, row)
                 self._check_history(process, row)
                 self._check_due(process, row)
+        self._sim.timetable.check(self._db, self.rows)
 
     def at_rest(self):
         """Nothing has happened for a while. No wait that a lone worker has timed may have grown."""

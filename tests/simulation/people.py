@@ -43,6 +43,9 @@ class People:
 
         self._begin(run_id, start())
 
+    def keep_schedule(self, storm_over):
+        self._begin("the schedule", self._sim.timetable.keep(self._insist, storm_over))
+
     def attend(self):
         """Give some of the runs what they are waiting for."""
         for stale in self._stale:

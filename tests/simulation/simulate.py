@@ -14,6 +14,7 @@ from simulation.audit import Audit
 from simulation.machines import Process
 from simulation.people import People
 from simulation.programs import DELEGATES, WEEK
+from simulation.timetable import Timetable
 from simulation.virtual import Spinning, VirtualLoop, repeatable
 from simulation.world import World
 
@@ -53,6 +54,8 @@ class Weather:
     """For each verdict and approval: that a second person gives it too, much later."""
     client_clock_error: float = 0
     """In seconds, for a process that executes no agents."""
+    scheduled: bool = False
+    """Whether a schedule ticks."""
 
     @classmethod
     def drawn(cls, random):
@@ -67,6 +70,7 @@ class Weather:
             tuple(random.sample(WHIMS, random.randint(1, len(WHIMS)))),
             *map(odds, (0.08, 0.2, 0.8, 1)),
             random.choice([0, -3600, 3600]),
+            scheduled=random.random() < 0.25,
         )
 
 
@@ -94,7 +98,7 @@ class Simulation:
         self.tally = Counter()
         self.violation = None
         self.audit, self.world = Audit(self), World(self)
-        self.people = People(self)
+        self.people, self.timetable = People(self), Timetable(self)
         self._over = False
 
     def note(self, kind, text):
@@ -122,7 +126,11 @@ class Simulation:
     async def run(self):
         roles = ["worker", *self.random.choice([[], ["worker"], ["client"], ["worker", "client"]])]
         hosts = [self.spawn(self._host(letter, role)) for letter, role in zip("ABC", roles, strict=False)]
+        storm_over = asyncio.Event()
+        if self.weather.scheduled:
+            self.people.keep_schedule(storm_over)
         await self._storm()
+        storm_over.set()
         self.note("calm", "")
         self.weather, self.outage_ends = Weather(self.weather.latency), 0.0
         await self._calm()

@@ -17,7 +17,7 @@ from perdure_actors import SystemClock
 from perdure_actors.clock import MonotonicClock
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Receipt
-from perdure_storage.sql import commits
+from perdure_storage.sql import commits, schedules
 from perdure_storage.sqlite.presence import Presence
 from simulation.simulate import Violation, simulate
 
@@ -185,6 +185,28 @@ def timeouts_follow_the_system_clock(patch):
 @bug("has hidden it", client_clock_error=3600)
 def a_run_is_due_when_its_client_says_that_it_is_now(patch):
     patch(commits, "at_once", lambda now: now)
+
+
+@bug("ticks, but has", scheduled=True)
+def a_tick_moves_its_schedule_on_before_its_run_is_stored(patch):
+    real = schedules._start
+
+    async def start(db, *arguments):
+        unstored.append(arguments)  # Until the next tick's transaction.
+        for earlier in unstored[:-1]:
+            await real(db, *earlier)
+        del unstored[:-1]
+
+    unstored = []
+    patch(schedules, "_start", start)
+
+
+@bug("its tick overlaps", scheduled=True)
+def a_schedule_waits_only_for_runs_that_have_an_owner(patch):
+    async def must_wait(db, row):
+        return bool(await db.rows("SELECT 1 FROM runs WHERE schedule = ? AND owner IS NOT NULL", row.id))
+
+    patch(schedules, "_must_wait", must_wait)
 
 
 @pytest.mark.logs_errors
