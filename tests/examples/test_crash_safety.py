@@ -170,4 +170,6 @@ async def test_an_example_needs_nobody_after_a_crash_anywhere(name, tmp_path):
 
 
 def test_every_example_that_defines_an_agent_has_a_case():
-    assert {file.stem for file in EXAMPLES.glob("*.py") if "Agent(" in file.read_text()} == CASES.keys()
+    killed_for_real = {"openai_agent"}  # In the adapters' tests.
+    defining = {file.stem for file in EXAMPLES.glob("*.py") if "Agent(" in file.read_text()}
+    assert defining - killed_for_real == CASES.keys()

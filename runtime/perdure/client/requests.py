@@ -1,6 +1,8 @@
 """Listing the requests that wait for a person, and deciding them."""
 
+import asyncio
 import contextlib
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,7 +19,7 @@ from perdure.core.turn import StoredRequest
 from perdure.engine import inbox
 from perdure.engine.engine import Engine
 from perdure.errors import InvalidValue, NotAllowed, NotFound, RequestClosed
-from perdure.stored import reading
+from perdure.stored import reading, yielding
 from perdure.stored.creation import Tags, checked_tags
 from perdure.values import blobs, notes, schema
 from perdure.values.codec import portable
@@ -46,12 +48,14 @@ async def pending(
     now, wanted = engine.clock.now(), limit
     while True:
         rows = await engine.store.requests(run_id, wanted, checked_tags(tags), roles)
-        live = [row for row in rows if _is_open(row, now)]
+        live = list(itertools.compress(rows, await yielding.each(lambda row: _is_open(row, now), rows)))
         if wanted is None or len(rows) < wanted or len(live) >= (limit or 0):
             break
         wanted *= 4
     found, tags_of = [], await engine.store.tags({row.run_id for row in live[:limit]})
-    for row in live[:limit]:
+    for number, row in enumerate(live[:limit], 1):
+        if not number % 500:  # Most are read with no wait, and the host's loop must go on meanwhile.
+            await asyncio.sleep(0)
         with contextlib.suppress(reading.Damaged):
             found.append(await _view(engine, row, tags_of[row.run_id]))
     return found

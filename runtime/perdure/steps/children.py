@@ -1,7 +1,7 @@
 """Starting other runs from a step, and waiting for them."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -19,15 +19,18 @@ from perdure.core.waits import EAGER
 from perdure.errors import InvalidValue, RunCancelled, RunFailed
 from perdure.steps.port import Port, recorded
 from perdure.steps.waits import require_in_time, timeout_seconds, wait
-from perdure.stored import creation, reading
+from perdure.stored import creation, reading, yielding
 from perdure.values.codec import codec_for
 from perdure.values.digest import Identity, digest
 from perdure.values.document import document, split
 from perdure.values.text import checked_name
 from perdure.working.budget import Budget, allowance
 from perdure_actors import Duration
+from perdure_storage.records import NewRun
 from perdure_storage.store import Store
 
+T = TypeVar("T")
+R = TypeVar("R")
 Result = TypeVar("Result", default=Any)
 
 
@@ -73,7 +76,11 @@ async def map_(
     """Three operations, however many the children: spawn them, wait for them, and read their outcomes."""
     if concurrency is not None:
         require_count(concurrency, "concurrency")
-    if not (seeds := [creation.seed(port.services.registry, agent, state) for state in states]):
+    if not (
+        seeds := await _each(
+            port, functools.partial(creation.seed, port.services.registry, agent), list(states)
+        )
+    ):
         return []
     group = ChildGroup("", len(seeds), min(concurrency or len(seeds), len(seeds)), numbered=True)
     spawned = await _spawn(port, seeds, group, None, None)
@@ -111,7 +118,9 @@ async def _spawn(
     arguments = port.pack(e.encode({"children": len(seeds)}) if group.numbered else seeds[0].data)
     ask = Ask(port.intent("spawn", agent, identity, arguments=arguments, effect="write"), group=group)
     group.name = group.name or f"{agent[:64]}-{ask.intent.id[:16]}"
-    for index, seed in enumerate(seeds) if ask.intent.id not in port.run.journal else ():
+
+    def first_commit(index: int) -> NewRun:
+        seed = seeds[index]
         created = creation.first_event(
             seed,
             budget=allowance(budget, now),
@@ -121,8 +130,20 @@ async def _spawn(
         child, _ = creation.first_commit(group.child(index), created, document(seed.data), now)
         child.parent, child.attached, child.tags = port.run.id, group.attached, creation.checked_tags(tags)
         child.fingerprint = creation.fingerprint(seed, None)
-        ask.children.append(child)
+        return child
+
+    if ask.intent.id not in port.run.journal:
+        with port.dropping_if_cancelled(ask.intent.id):
+            ask.children = await _each(port, first_commit, range(len(seeds)))
     return await port.perform(ask)
+
+
+async def _each(port: Port, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Work through a large map without holding up the host's loop, or seeming blocked to the actor."""
+    if len(items) < 100:
+        return list(map(function, items))
+    with port.working():
+        return await yielding.each(function, items)
 
 
 def _identity(group: ChildGroup, seeds: list[creation.Seed]) -> Identity:

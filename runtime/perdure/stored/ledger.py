@@ -10,7 +10,7 @@ from perdure.core import fold
 from perdure.core.operations import Failure, Inherited, Operation
 from perdure.core.state import ChildGroup, RunState
 from perdure.errors import Conflict, NotFound
-from perdure.stored import reading
+from perdure.stored import reading, yielding
 from perdure.values import blobs
 from perdure.views import Effect, effect_of
 from perdure_storage.records import EventRow
@@ -152,8 +152,9 @@ class Ledger:
     async def effects(self, store: Store, ops: list[Operation] | None = None) -> list[Effect]:
         """The calls, or some of them, as users see them."""
         ops = self.calls() if ops is None else ops
-        large = await reading.fetch(store, blobs.references(e.encode(ops)), {})
-        return [effect_of(op, self.operations[op.id][1], large) for op in ops]
+        referred = await yielding.each(lambda op: blobs.references(e.encode(op)), ops)
+        large = await reading.fetch(store, set().union(*referred), {})
+        return await yielding.each(lambda op: effect_of(op, self.operations[op.id][1], large), ops)
 
 
 def no_checkpoint(run_id: str, checkpoint_id: object) -> NotFound:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from perdure.stored import checkpoints, reading
+from perdure.stored import checkpoints, reading, yielding
 from perdure.stored.ledger import Ledger
 from perdure.values import blobs, notes
 from perdure.views import event_of, plain_of, summary_of
@@ -28,15 +28,14 @@ async def export(store: Store, run_id: str) -> dict[str, Any]:
 
 async def _whole(store: Store, stored: Stored) -> dict[str, Any]:
     run_id = stored.row.id
-    rows, ledger = await store.events(run_id, until=stored.row.seq), Ledger(run_id)
-    for row in rows:
-        ledger.apply(row)
+    rows = [row async for page in reading.pages(store, run_id, until=stored.row.seq) for row in page]
+    await yielding.each((ledger := Ledger(run_id)).apply, rows)
     run, ended = ledger.run, ledger.run.outcome
     bodies = [*(row.body for row in rows), *(command.body for command in stored.unread)]
-    large = await reading.fetch(store, {sha256 for body in bodies for sha256 in blobs.references(body)}, {})
+    large = await reading.fetch(store, set().union(*await yielding.each(blobs.references, bodies)), {})
     fields = await checkpoints.fields(store, run_id, run.base, run.checkpoint)
     logs = {
-        log: [msgspec.json.decode(body) for body in await store.log(run_id, log, 0, length)]
+        log: await yielding.each(msgspec.json.decode, await store.log(run_id, log, 0, length))
         for log, length in run.logs.items()
     }
     for artifact in logs.get(Artifacts._name, ()):
@@ -49,13 +48,20 @@ async def _whole(store: Store, stored: Stored) -> dict[str, Any]:
         **{name: plain_of(value, {}) for name, value in fields.items()},
         "result": plain_of(ended.result, large) if ended else None,
         "error": ended.error if ended else None,
-        "logs": logs,
-        "checkpoints": checkpoints.listed(ledger),
-        "effects": await ledger.effects(store),
-        "events": [event_of(run_id, row, large) for row in rows],
-        "inbox": [notes.read(blobs.unpack(command.body, large)) for command in stored.unread],
     }
-    return msgspec.json.decode(msgspec.json.encode(whole), type=dict[str, Any])
+    inbox = [notes.read(blobs.unpack(command.body, large)) for command in stored.unread]
+    return {
+        **_as_data(whole),
+        "logs": logs,
+        "checkpoints": await yielding.each(_as_data, checkpoints.listed(ledger)),
+        "effects": await yielding.each(_as_data, await ledger.effects(store)),
+        "events": await yielding.each(lambda row: _as_data(event_of(run_id, row, large)), rows),
+        "inbox": _as_data(inbox),
+    }
+
+
+def _as_data(value: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 async def _content(store: Store, location: str) -> str | None:

@@ -17,7 +17,7 @@ import msgspec
 
 from perdure.bounds import MAX_NESTING, MAX_VALUE_BYTES
 from perdure.errors import InvalidValue
-from perdure.values import annotations, encoding, exactness, forms, notes, noting, written
+from perdure.values import annotations, encoding, exactness, forms, nesting, notes, noting, written
 from perdure.values.annotations import Field
 from perdure.values.bounded import TooLarge, Writer
 from perdure.values.compiler import Compiler, has_bounds
@@ -25,9 +25,6 @@ from perdure.values.notes import NONE, Note
 from perdure.values.schema import Definitions, Schema
 
 T = TypeVar("T")
-
-_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 class Codec(Generic[T]):
@@ -49,19 +46,22 @@ class Codec(Generic[T]):
         self._native: Callable[[bytes], T] | None = (
             self.form.decode if isinstance(self.form, forms.Native) else None
         )
+        self._shallow = self._native is not None and nesting.is_shallow(type_)
         if not isinstance(self.form, forms.Native):
             self._write = lambda value: write(self.form.dump(value))
 
     def exact(self, value: object, what: str) -> tuple[bytes, T]:
         """The value as it is stored, and as it will come back from that."""
-        data = _encoded(self._write, value, what)
+        data = _encoded(self._write, value, what, check_depth=not self._shallow)
         # Of the types that msgspec reads whole, only a time can need a note, and only once zones are in use.
         if self._native and not (self.noted and "zoneinfo" in sys.modules):
             try:
                 if (back := self._native(data)) == value:
                     return notes.attach(data, NONE), back
-            except (ValueError, TypeError):
+            except (ValueError, TypeError, RecursionError):
                 pass
+        if self._shallow:  # The value may not be of its type.
+            _require_depth(data, what)
         try:
             return self._proven(value, data, noting.take(value, self._members) if self.noted else NONE, what)
         except InvalidValue:
@@ -196,7 +196,7 @@ def plain(value: object, what: str) -> bytes:
     return data
 
 
-def _encoded(encode: Any, value: object, what: str) -> bytes:
+def _encoded(encode: Any, value: object, what: str, *, check_depth: bool = True) -> bytes:
     try:
         data: bytes = encode(value)
     except RecursionError:
@@ -209,18 +209,11 @@ def _encoded(encode: Any, value: object, what: str) -> bytes:
         raise InvalidValue(f"{what} is too large for the memory that is left. Store less of it.") from None
     except (TypeError, ValueError, OverflowError, AttributeError, msgspec.EncodeError) as error:
         raise InvalidValue(exactness.flaw(value, what) or f"{what} cannot be stored: {error}") from None
-    if len(data) > 2 * MAX_NESTING and _too_deep(data):
-        raise InvalidValue(f"{what} nests over {MAX_NESTING} levels deep. Flatten it.")
+    if check_depth:
+        _require_depth(data, what)
     return data
 
 
-def _too_deep(data: bytes) -> bool:
-    if data.find(b'\\"') >= 0:
-        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    skeleton = data.translate(_BRACKETS, _ALL_BUT_BRACKETS_AND_QUOTES).replace(b'""', b"")
-    brackets, depth = b"".join(skeleton.split(b'"')[::2]), 0
-    while len(brackets) > 2 * (MAX_NESTING - depth):
-        if depth == MAX_NESTING:
-            return True
-        brackets, depth = brackets.replace(b"[]", b""), depth + 1
-    return False
+def _require_depth(data: bytes, what: str) -> None:
+    if len(data) > 2 * MAX_NESTING and nesting.too_deep(data):
+        raise InvalidValue(f"{what} nests over {MAX_NESTING} levels deep. Flatten it.")
