@@ -4,7 +4,13 @@ They know runs only through `Runtime` and `Run`, as an application does. What th
 here, and an import rule keeps them from the rest of the core. None of it is public.
 """
 
+from collections.abc import Mapping
+
+from perdure.agents.policies import checked_roles
+from perdure.client.fleet import Fleet
 from perdure.history.check import verdict as check_verdict
+from perdure.runtime import Runtime
+from perdure.stored.creation import checked_tags
 from perdure.values import encoding
 from perdure.values.text import choices, printable
 from perdure_storage import transfer
@@ -12,11 +18,19 @@ from perdure_storage.connect import shown
 from perdure_storage.postgres.address import is_address
 
 __all__ = [
+    "Fleet",  # The runs that one person may see.
     "check_verdict",  # What a `CheckReport` comes to, as a sentence.
+    "checked_roles",
+    "checked_tags",
     "choices",  # What to suggest for a mistyped name.
     "encoding",  # JSON that keeps every value exact.
+    "fleet",
     "is_address",  # Whether a database's name means PostgreSQL.
     "printable",  # Text that cannot steer a terminal.
     "shown",  # A database's name without its password.
     "transfer",  # Moving a SQLite database to PostgreSQL.
 ]
+
+
+def fleet(runtime: Runtime, tags: Mapping[str, str] | None = None) -> Fleet:
+    return Fleet(runtime._engine, tags or {})

@@ -136,7 +136,15 @@ class Runtime:
     ) -> Page:
         """A page of the runs that match every filter, newest first."""
         return await listing.page(
-            self._engine.store, status, agent, version, parent, forked_from, tags, limit, cursor
+            self._engine.store,
+            status=status,
+            agent=agent,
+            version=version,
+            parent=parent,
+            forked_from=forked_from,
+            tags=tags,
+            limit=limit,
+            cursor=cursor,
         )
 
     async def pending(

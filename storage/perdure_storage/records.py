@@ -301,6 +301,8 @@ class Filter(Struct, frozen=True):
     tags: Mapping[str, str] = {}
     before: int | None = None
     limit: int = 100
+    within: Mapping[str, str] = {}
+    """Tags that a run must have or inherit, while `tags` must be its own."""
 
 
 class MemoryRow(NamedTuple):

@@ -18,15 +18,18 @@ MAX_PAGE = 10_000
 
 async def page(
     store: Store,
-    status: str | Iterable[str] | None,
-    agent: Agent[Any, Any] | str | None,
-    version: int | None,
-    parent: str | None,
-    forked_from: str | None,
-    tags: Tags | None,
-    limit: int,
-    cursor: str | None,
+    *,
+    status: str | Iterable[str] | None = None,
+    agent: Agent[Any, Any] | str | None = None,
+    version: int | None = None,
+    parent: str | None = None,
+    forked_from: str | None = None,
+    tags: Tags | None = None,
+    within: Tags | None = None,
+    limit: int = 100,
+    cursor: str | None = None,
 ) -> Page:
+    """`tags` must be a run's own, while those of `within` may be inherited."""
     require_count(limit, "limit")
     statuses = [str(each) for each in ([status] if isinstance(status, str) else status or ())]
     for wrong in set(statuses).difference(Status):
@@ -41,7 +44,10 @@ async def page(
     limit, name = min(limit, MAX_PAGE), agent.name if isinstance(agent, Agent) else remark(agent)
     before = None if cursor is None else int(cursor)
     where = Filter(
-        statuses, name, version, remark(parent), remark(forked_from), checked_tags(tags), before, limit + 1
+        *(statuses, name, version, remark(parent), remark(forked_from), checked_tags(tags)),
+        before=before,
+        limit=limit + 1,
+        within=checked_tags(within),
     )
     rows = await store.runs(where)
     return Page([summary_of(row) for row in rows[:limit]], str(rows[limit - 1].key) if rows[limit:] else None)

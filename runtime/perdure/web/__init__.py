@@ -3,6 +3,7 @@
 try:
     from perdure.web.app import inspector
     from perdure.web.server import serve
+    from perdure.web.viewer import Viewer
 except ModuleNotFoundError as error:
     if (_package := (error.name or "").partition(".")[0]) not in ("starlette", "uvicorn"):
         raise
@@ -11,4 +12,4 @@ except ModuleNotFoundError as error:
         ' pip install ".[web]" in its source folder.'
     ) from error
 
-__all__ = ["inspector", "serve"]
+__all__ = ["Viewer", "inspector", "serve"]

@@ -32,9 +32,9 @@ def inspector(
 ) -> Starlette:
     """The inspector as an ASGI app, to mount at any path. The runtime must be open while it serves.
 
-    `authorize(request)`, sync or async, returns the caller's name, which is recorded as `by`, or None
-    to refuse them. `hosts` are the names that it answers to. `title` says in the page what is inspected;
-    a database URL is shown without its password.
+    `authorize(request)`, sync or async, returns the caller's name, which is recorded as `by`, or a
+    `Viewer`, or None to refuse them. `hosts` are the names that it answers to. `title` says in the page
+    what is inspected; a database URL is shown without its password.
     """
     if not isinstance(runtime, Runtime):
         raise TypeError(f"inspector() takes a Runtime, not a {type(runtime).__name__}. Open one first.")

@@ -10,9 +10,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from perdure.web.viewer import Viewer
 from perdure.web.wire import error_response
 
-Identity = str | Literal[False] | None
+Identity = Viewer | str | Literal[False] | None
 Authorize = Callable[[Request], Identity | Awaitable[Identity]]
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
@@ -70,30 +71,34 @@ def checked_hosts(hosts: Iterable[str]) -> frozenset[str]:
     return names
 
 
-async def identify(request: Request) -> str | None:
-    """The caller's name, if the application's callback lets them in."""
+async def identify(request: Request) -> Viewer | None:
+    """The caller, if the application's callback lets them in."""
     authorize: Authorize = request.app.state.authorize
     blocks = not inspect.iscoroutinefunction(request.app.state.authorize)  # The runs share this event loop.
     name = await run_in_threadpool(authorize, request) if blocks else authorize(request)
     if inspect.isawaitable(name):
         name = await name
+    if isinstance(name, Viewer):
+        return name
     if name and not isinstance(name, str):
         raise TypeError(
             f"authorize returned a {type(name).__name__}. Return the person's name, which is recorded"
-            " with their commands, or None to refuse them."
+            " with their commands, or a Viewer, or None to refuse them."
         )
-    return name or None
+    return Viewer(name) if name else None
 
 
 async def admit(request: Request) -> None:
-    """Let a request through to the API, with the caller's name in `request.state.by`, or raise."""
-    if not (name := await identify(request)):
+    """Let a request through to the API, with the caller in `request.state.viewer`, or raise."""
+    if not (viewer := await identify(request)):
         raise HTTPException(401, "You are not signed in. With `perdure ui`, use the address that it printed.")
-    request.state.by = name
+    request.state.viewer = viewer
     if request.method != "POST":
         return
     if request.app.state.read_only:
         raise HTTPException(403, "This inspector is read-only. Nothing was changed.")
+    if viewer.read_only:
+        raise HTTPException(403, "You may look, but not give commands. Nothing was changed.")
     # No form can send this type, and another site's script cannot without a consent that we never give.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "Send commands with Content-Type: application/json.")

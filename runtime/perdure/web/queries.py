@@ -6,12 +6,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, cast
 from urllib.parse import quote
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
 from perdure import Event, InvalidValue, NotFound, Run, Status
 from perdure.web.timeline import timeline
-from perdure.web.wire import number, run_of, runtime_of
+from perdure.web.wire import fleet_of, number, run_of, runtime_of, viewer_of
 
 Query = Callable[[Request], Awaitable[object]]
 
@@ -21,9 +22,18 @@ WINDOW_EVENTS = 500
 
 
 async def _session(request: Request) -> object:
-    state = request.app.state
+    state, viewer = request.app.state, viewer_of(request)
     workers = await runtime_of(request).workers()
-    return {"by": request.state.by, "title": state.title, "read_only": state.read_only, "workers": workers}
+    if viewer.tags:  # A tenant may know which agents are served, but not by which machines.
+        workers = [msgspec.structs.replace(worker, host="", pid=0) for worker in workers]
+    return {
+        "by": viewer.name,
+        "roles": viewer.roles,
+        "tags": viewer.tags,
+        "read_only": state.read_only or viewer.read_only,
+        "title": state.title,
+        "workers": workers,
+    }
 
 
 async def _runs(request: Request) -> object:
@@ -31,7 +41,7 @@ async def _runs(request: Request) -> object:
     tags = [tag.partition("=") for tag in given.getlist("tag")]
     if wrong := [name for name, equals, _ in tags if not equals]:
         raise InvalidValue(f"A tag is written name=value, not {wrong[0]!r}.")
-    return await runtime_of(request).list(
+    return await fleet_of(request).runs(
         status=given.getlist("status"),
         agent=given.get("agent"),
         version=number(request, "version", None),
@@ -44,11 +54,16 @@ async def _runs(request: Request) -> object:
 
 
 async def _inbox(request: Request) -> object:
-    runtime, limit = runtime_of(request), _limit(request)
-    requests = await runtime.pending(limit=limit + 1)
-    parked = await runtime.list(status=Status.NEEDS_ATTENTION, limit=limit)
+    fleet, limit = fleet_of(request), _limit(request)
+    requests = await runtime_of(request).pending(limit=limit + 1, tags=fleet.tags)
+    parked = await fleet.runs(status=Status.NEEDS_ATTENTION, limit=limit)
     more = len(requests) > limit or parked.cursor is not None
     return {"requests": requests[:limit], "parked": parked.items, "more": more}
+
+
+async def _pending(request: Request) -> object:
+    fleet = fleet_of(request)
+    return [each for each in await (await run_of(request)).pending() if fleet.includes(each.tags)]
 
 
 async def _events(request: Request) -> object:
@@ -135,7 +150,7 @@ QUERIES: dict[str, Query] = {
     "inbox": _inbox,
     "run": _whole(Run.snapshot),
     "run/explanation": _whole(Run.explain),
-    "run/pending": _whole(Run.pending),
+    "run/pending": _pending,
     "run/goal": _whole(Run.goal),
     "run/plan": _whole(Run.plan),
     "run/scratchpad": _whole(Run.scratchpad),

@@ -7,8 +7,19 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from perdure import Conflict, InvalidValue, NotFound, RequestClosed, Run, RunEnded, Runtime, StorageError
-from perdure.frontend import encoding
+from perdure import (
+    Conflict,
+    InvalidValue,
+    NotAllowed,
+    NotFound,
+    RequestClosed,
+    Run,
+    RunEnded,
+    Runtime,
+    StorageError,
+)
+from perdure.frontend import Fleet, encoding, fleet
+from perdure.web.viewer import Viewer
 
 T = TypeVar("T")
 
@@ -16,6 +27,7 @@ MAX_BODY_BYTES = 16 * 2**20
 
 _STATUSES: dict[type[Exception], int] = {
     InvalidValue: 400,
+    NotAllowed: 403,
     NotFound: 404,
     Conflict: 409,
     RequestClosed: 409,
@@ -37,10 +49,21 @@ def runtime_of(request: Request) -> Runtime:
     return runtime
 
 
+def viewer_of(request: Request) -> Viewer:
+    viewer: Viewer = request.state.viewer
+    return viewer
+
+
+def fleet_of(request: Request) -> Fleet:
+    """The runs that the caller may see. Every route finds its runs through this, or through `run_of`."""
+    return fleet(runtime_of(request), viewer_of(request).tags)
+
+
 async def run_of(request: Request) -> Run[Any]:
     """A run's id travels in the query, since a path cannot carry one such as `a/b` or `..`."""
     if "id" not in request.query_params:
         raise InvalidValue("Name the run with ?id=RUN_ID.")
+    await fleet_of(request).require_run(request.query_params["id"])
     return await runtime_of(request).get(request.query_params["id"])
 
 

@@ -104,8 +104,13 @@ async def runs(db: Session, where: Filter) -> list[RunRow]:
 
 
 async def _runs(db: Session, where: Filter, status: str | None) -> list[RunRow]:
-    tags = list(where.tags.items())
-    source, order = ("tags JOIN runs ON key = run", "run") if tags else ("runs", "key")
+    tags = [("name = ? AND value = ? AND inherited = 0", tag) for tag in where.tags.items()]
+    tags += [("name = ? AND value = ?", tag) for tag in where.within.items()]
+    # A viewer's tag may cover most runs, so its index is walked only if no other promises fewer.
+    by_tag = bool(
+        where.tags or (tags and status in (None, "completed") and not (where.parent or where.origin))
+    )
+    source, order = ("tags JOIN runs ON key = run", "run") if by_tag else ("runs", "key")
     equal = {
         "status = ?": status,
         "agent = ?": where.agent,
@@ -115,14 +120,10 @@ async def _runs(db: Session, where: Filter, status: str | None) -> list[RunRow]:
         f"{order} < ?": where.before,
     }
     tests = [(test, [value]) for test, value in equal.items() if value is not None]
-    tests += [("name = ? AND value = ? AND inherited = 0", list(tag)) for tag in tags[:1]]
+    tests += [(test, list(tag)) for test, tag in tags[:by_tag]]
     tests += [
-        (
-            "EXISTS (SELECT 1 FROM tags t WHERE t.name = ? AND t.value = ? AND t.run = key"
-            " AND t.inherited = 0)",
-            list(tag),
-        )
-        for tag in tags[1:]
+        (f"EXISTS (SELECT 1 FROM tags t WHERE t.run = key AND {test})", list(tag))
+        for test, tag in tags[by_tag:]
     ]
     condition = " AND ".join(test for test, _ in tests) or "TRUE"
     sql = f"SELECT {COLUMNS} FROM {source} WHERE {condition} ORDER BY {order} DESC LIMIT ?"

@@ -1,6 +1,6 @@
 // What waits on a person, with the buttons that settle it. The inbox and a run's page both show these.
 
-import { get } from "../kit/api.js";
+import { get, mayDecide } from "../kit/api.js";
 import { notice } from "../kit/dialog.js";
 import { h } from "../kit/dom.js";
 import { record } from "../kit/values.js";
@@ -27,17 +27,20 @@ export function requestCard(request, hereId) {
     since: ["asked ", when(request.created_at), request.expires_at && [" · expires ", when(request.expires_at)]],
   };
   if (request.kind === "question") {
-    const buttons = [command("Answer", () => answer(request), "primary")];
+    const buttons = forApprovers(request, [command("Answer", () => answer(request), "primary")]);
     const title = h("span", { class: "question" }, request.question);
     return card({ ...common, kind: "Question", title, content: request.details != null && record(request.details), buttons });
   }
-  const buttons = [
+  const buttons = forApprovers(request, [
     command("Approve", () => approve(request), "primary"),
     command("Edit", () => approve(request, { edit: true })),
     command("Deny", () => deny(request), "risky"),
-  ];
+  ]);
   return card({ ...common, kind: "Approval", title: code(request.tool), content: record(request.arguments), buttons });
 }
+
+const forApprovers = (request, buttons) =>
+  mayDecide(request) ? buttons : [quiet(`Someone with the role “${request.approvers}” must decide this.`)];
 
 /** The effects of an explanation that a person may resolve. */
 export const doubts = (explanation) => explanation.uncertain_effects.filter((effect) => effect.status === "unknown");

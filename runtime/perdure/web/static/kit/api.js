@@ -6,8 +6,11 @@ import { recall, remember } from "./keep.js";
 const PATIENCE_MS = 60_000;
 const KEPT_MS = 30_000;
 
-/** `by`, `title`, `read_only` and `workers`, as of the last update. */
+/** `by`, `roles`, `tags`, `title`, `read_only` and `workers`, as of the last update. */
 export const session = {};
+
+/** Whether the viewer has the role that a request or an approval names, if it names one. */
+export const mayDecide = ({ approvers }) => approvers == null || session.roles.includes(approvers);
 
 // The token leaves the address at once, so that it is in no link that someone copies.
 const given = new URLSearchParams(location.search).get("token");

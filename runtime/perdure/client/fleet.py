@@ -1,0 +1,51 @@
+"""The runs of a database as one person may see them: all, or those that have or inherit some tags."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from perdure.client import listing
+from perdure.engine.engine import Engine
+from perdure.errors import NotFound
+from perdure.values.text import checked_name, storable
+from perdure.views import Page
+from perdure_storage.records import ScheduleRow
+
+
+class Fleet:
+    """What is hidden raises the same error as what does not exist."""
+
+    def __init__(self, engine: Engine, tags: Mapping[str, str]) -> None:
+        self._store, self.tags = engine.store, tags
+
+    def includes(self, tags: Mapping[str, str]) -> bool:
+        return self.tags.items() <= tags.items()
+
+    async def has_run(self, run_id: str) -> bool:
+        return not self.tags or self.includes((await self._store.tags([run_id]))[run_id])
+
+    async def require_run(self, run_id: str) -> None:
+        if not await self.has_run(checked_name(run_id, "A run's id")):
+            raise NotFound(f"There is no run {run_id!r}. Check its id.")
+
+    async def require_request(self, request_id: str) -> None:
+        """A run's commands reach its descendants' requests, and a descendant may have other tags."""
+        if self.tags:
+            row = await self._store.request(storable(request_id))
+            if not (row and await self.has_run(row.run_id)):
+                raise NotFound(f"There is no request {request_id!r}. Check its id.")
+
+    async def runs(self, **filters: Any) -> Page:
+        """Takes the filters of `listing.page`."""
+        return await listing.page(self._store, within=self.tags, **filters)
+
+    async def schedule_ids(self) -> set[str]:
+        return {row.id for row in await self._store.schedules() if self.includes(_tags_of(row))}
+
+
+def _tags_of(schedule: ScheduleRow) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(schedule.tags, type=dict[str, str])
+    except (msgspec.DecodeError, TypeError):
+        return {}

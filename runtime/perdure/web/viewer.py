@@ -1,0 +1,33 @@
+"""Who is looking, what they may see, and what they may do."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from perdure.frontend import checked_roles, checked_tags
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """What `authorize` may return in place of a name.
+
+    `name` is recorded as `by`. `roles` are matched against a request's `approvers`. With `tags`, only the
+    runs and schedules that have or inherit them all exist for this viewer.
+    """
+
+    name: str
+    roles: Iterable[str] = ()
+    tags: Mapping[str, str] | None = None
+    read_only: bool = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name):
+            raise TypeError(f"A Viewer needs a name, not {self.name!r}. To refuse someone, return None.")
+        object.__setattr__(self, "roles", tuple(checked_roles(self.roles)))
+        if self.tags is None:
+            return
+        if not (isinstance(self.tags, Mapping) and self.tags):  # An empty mapping would show every run.
+            raise TypeError(
+                f'tags= takes at least one tag, such as {{"tenant": "acme"}}, not {self.tags!r}.'
+                " Leave it out to show every run."
+            )
+        object.__setattr__(self, "tags", checked_tags(self.tags))
