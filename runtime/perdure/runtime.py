@@ -23,8 +23,9 @@ from perdure.scheduling import timing
 from perdure.services import Services
 from perdure.stored.creation import Tags, checked_tags
 from perdure.stored.notices import notifier_of
-from perdure.upkeep import backup, doctor, prune
+from perdure.upkeep import backup, doctor, erase, prune
 from perdure.upkeep.doctor import Diagnosis
+from perdure.upkeep.erase import Erased
 from perdure.upkeep.prune import Pruned, Retention
 from perdure.values.text import checked_name
 from perdure.views import HumanRequest, Page
@@ -233,6 +234,29 @@ class Runtime:
         """Discard what ended runs hold past its age, in small batches beside live work."""
         try:
             return await prune.prune(self._engine.store, retention, self._clock.now(), dry_run=dry_run)
+        finally:
+            self._feed.nudge()
+
+    async def erase(
+        self,
+        *,
+        tags: Tags | None = None,
+        run_ids: Iterable[str] | None = None,
+        memory: Iterable[str] | None = None,
+        free_ids: bool = False,
+        compact: bool = False,
+        dry_run: bool = False,
+    ) -> Erased:
+        """Cancel and remove runs, with their descendants, forks and notices, and these `memory` scopes.
+
+        Schedules with these `tags` go too. See the report's `kept` for what had to stay. If this is
+        interrupted, call it again. Starting an erased run's id again runs nothing, unless `free_ids`.
+        `compact` also rewrites a large SQLite file, whose unused space may otherwise keep fragments.
+        """
+        try:
+            return await erase.erase(
+                self._engine, tags, run_ids, memory, free_ids=free_ids, compact=compact, dry_run=dry_run
+            )
         finally:
             self._feed.nudge()
 

@@ -263,5 +263,6 @@ class SyncRuntime(_Blocking[Runtime]):
     workers = _blocking(Runtime.workers)
     usage = _blocking(Runtime.usage)
     prune = _blocking(Runtime.prune)
+    erase = _blocking(Runtime.erase)
     backup = _blocking(Runtime.backup)
     doctor = _blocking(Runtime.doctor)

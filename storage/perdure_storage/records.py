@@ -10,6 +10,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+NOTICE_TAG = "perdure.notice"
+"""On a notice's run, with the id of the run that it is about."""
+
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a run has spent. `unpriced` counts charges whose cost is unknown, and so not in `cost_usd`."""

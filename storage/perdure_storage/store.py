@@ -240,6 +240,32 @@ class Store(Protocol):
     async def free_ids(self, until: float, limit: int) -> int:
         """Remove up to `limit` of those tombstones, and return how many."""
 
+    async def family(self, tags: Mapping[str, str], run_ids: Sequence[str]) -> list[RunRow]:
+        """The runs with those tags or ids, their children, forks and notices, and so on. Oldest first."""
+
+    async def erase(self, rows: Sequence[RunRow], now: float, free_ids: bool) -> list[str]:
+        """Remove these runs in order, leaving tombstones with only a hash of the id. Returns those that went.
+
+        A run stays if it is owned, is no longer as in its row, or still has a child, a fork or a notice.
+        """
+
+    async def erase_ids(self, run_ids: Sequence[str], free_ids: bool) -> None:
+        """Reduce the tombstones of runs that were removed earlier to a hash of the id, or free them."""
+
+    async def count_memories(self, scope: str) -> int: ...
+
+    async def erase_memories(self, scope: str, limit: int) -> int:
+        """Remove up to `limit` of that scope's memories, and return how many."""
+
+    async def compact_memory_index(self) -> None:
+        """Leave no word of a removed memory in the search index, where that is up to us."""
+
+    async def compact(self, max_bytes: float) -> bool:
+        """Rewrite the database, so that no fragment of a removed row stays. Other writers wait meanwhile.
+
+        False if it is larger than `max_bytes`, or if that is not up to us.
+        """
+
     async def reclaim(self) -> None:
         """Give back the space of what was discarded, and leave no copy of it, where that is up to us."""
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from perdure import InvalidValue, Retention
-from perdure.cli import hosting, inputs, loading, output, wording
+from perdure.cli import filters, hosting, inputs, loading, output, wording
 from perdure.cli.app import Agents, Database, Deps, Json, client, command, required
 from perdure.cli.exits import Code
 from perdure.cli.output import Column, count
@@ -80,6 +80,43 @@ async def prune(
     if pruned.spared:
         output.say(f"Spared {count(pruned.spared, 'run')} that a live run, a fork or an unknown write needs.")
     return None
+
+
+@command("Keep")
+async def erase(
+    run_ids: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="The runs' ids.")] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Or the runs that have all these tags.")
+    ] = None,
+    memory: Annotated[list[str] | None, typer.Option(metavar="SCOPE", help="A memory scope.")] = None,
+    free_ids: Annotated[
+        bool, typer.Option("--free-ids", help="Let their ids and business keys be used again.")
+    ] = False,
+    compact: Annotated[
+        bool, typer.Option("--compact", help="Also rewrite a large SQLite file. Runs wait meanwhile.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, and change nothing.")] = False,
+    db: Database = "",
+    json: Json = False,
+) -> int:
+    """Cancel and remove someone's runs, schedules and memories. It fails if a run is kept."""
+    async with client(db) as runtime:
+        tags = await filters.tags(runtime, tag)
+        report = await runtime.erase(
+            tags=tags, run_ids=run_ids, memory=memory, free_ids=free_ids, compact=compact, dry_run=dry_run
+        )
+    if json:
+        output.data({"dry_run": dry_run, **output.members(report)})
+    else:
+        output.say(
+            f"{'Would erase' if dry_run else 'Erased'} {count(len(report.runs), 'run')},"
+            f" {count(len(report.schedules), 'schedule')} and {count(report.memories, 'memory item')}."
+        )
+        output.table([Column("Kept"), Column("Why", prose=True, whole=True)], map(list, report.kept.items()))
+        if not (dry_run or report.compacted):
+            remedy = "VACUUM FULL on the server" if is_address(required(db)) else "--compact"
+            output.remark(f"Unused space in the files may keep fragments. {remedy} clears it.", "yellow")
+    return Code.FAILED if report.kept else Code.OK
 
 
 @command("Keep")

@@ -20,9 +20,14 @@ READ_PATIENCE_SECONDS = 1.0
 
 
 async def post(
-    engine: Engine, run_id: str, command: m.Command, large: dict[str, bytes] | None = None
+    engine: Engine,
+    run_id: str,
+    command: m.Command,
+    large: dict[str, bytes] | None = None,
+    *,
+    regardless: bool = False,
 ) -> Receipt:
-    """Store a command, or raise why the run refuses it.
+    """Store a command, or raise why the run refuses it. One that changes nothing is stored only `regardless`.
 
     Except for a signal, this also waits a moment for the owner to read it, so that the caller's next snapshot
     shows its effect. If the owner is too slow this returns anyway, and the command stays in the inbox.
@@ -31,7 +36,7 @@ async def post(
     if not engine.registry.newest and not signal:
         await engine.store.reap()  # There may be no worker to notice that the run's owner has died.
     with engine.feed.watch(run_id) as watch:
-        receipt = await engine.shielded(_store(engine, run_id, command, large or {}))
+        receipt = await engine.shielded(_store(engine, run_id, command, large or {}, regardless))
         if receipt.position and not signal:
             with contextlib.suppress(TimeoutError, StorageError):
                 async with asyncio.timeout(READ_PATIENCE_SECONDS):
@@ -41,7 +46,9 @@ async def post(
     return receipt
 
 
-async def _store(engine: Engine, run_id: str, command: m.Command, large: dict[str, bytes]) -> Receipt:
+async def _store(
+    engine: Engine, run_id: str, command: m.Command, large: dict[str, bytes], regardless: bool
+) -> Receipt:
     now, body = engine.clock.now(), e.encode(command)
     signal = command if isinstance(command, m.Signal) else None
     links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
@@ -57,7 +64,9 @@ async def _store(engine: Engine, run_id: str, command: m.Command, large: dict[st
     if isinstance(command, m.Cancel):
         posted.below = m.CANCEL_DESCENDANT
     certain = engine.store.death_is_certain
-    receipt = await engine.store.post(posted, lambda stored: _matters(stored, command, now, certain))
+    receipt = await engine.store.post(
+        posted, lambda stored: _matters(stored, command, now, certain) or regardless
+    )
     if receipt is None:
         raise await missing(engine.store, run_id)
     if posted.below:

@@ -21,10 +21,10 @@ from perdure.stored import creation
 from perdure.values import blobs
 from perdure.values.document import document
 from perdure.views import Notice, request_of
-from perdure_storage.records import NewRun, Notifier
+from perdure_storage.records import NOTICE_TAG, NewRun, Notifier
 
-TAG = "perdure.notice"
-"""On a notice's run, with the id of the run that it is about. A run that has it sends no notices."""
+TAG = NOTICE_TAG
+"""A run that has it sends no notices."""
 
 
 def notifier_of(agent: object) -> Notifier:

@@ -101,7 +101,7 @@ class _Pruning:
         if not classes or not (stored := await self._store.load(aged.id)):
             return
         row = stored.row
-        if aged.parent in self._unsettled or _doubtful(stored):
+        if aged.parent in self._unsettled or doubtful(stored):
             self._unsettled.add(row.id)
         if use := await self._store.last_use(row.id):
             classes = self._expired(aged, math.inf if use.until is None else max(use.until, aged.ended_at))
@@ -148,13 +148,13 @@ async def _objection(store: Store, stored: Stored) -> str | None:
     """Why the run cannot be deleted. A damaged run can never end, so it is kept only if another needs it."""
     row = stored.row
     try:
-        doubtful, damaged = _doubtful(stored), row.reason == "damaged"
+        unknown, damaged = doubtful(stored), row.reason == "damaged"
     except reading.Damaged:
-        doubtful, damaged = None, True
+        unknown, damaged = None, True
     if not damaged and not Status(row.status).ended:
         return f"it is {row.status}. Cancel it first"
-    if not damaged and doubtful:
-        return f"the outcome of {doubtful.intent} is not known. Resolve effect {doubtful.id!r} first"
+    if not damaged and unknown:
+        return f"the outcome of {unknown.intent} is not known. Resolve effect {unknown.id!r} first"
     if (use := await store.last_use(row.id)) and use.until is None:
         return f"the run {use.run_id!r} still needs it. Let that finish, or cancel it"
     if row.parent and await _awaits_redrive(store, row.parent, row.id):
@@ -176,7 +176,7 @@ async def _awaits_redrive(store: Store, parent_id: str, child_id: str) -> bool:
     return redrivable(parent) and not names.isdisjoint([child_id, child_id.rpartition("-")[0]])
 
 
-def _doubtful(stored: Stored) -> Operation | None:
+def doubtful(stored: Stored) -> Operation | None:
     return next((op for op in reading.restored(stored).unfinished() if op.possibly_applied), None)
 
 

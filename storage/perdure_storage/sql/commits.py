@@ -6,7 +6,7 @@ import msgspec
 
 from perdure_storage.errors import Exists, Forgotten, Stale
 from perdure_storage.records import Commit, Extras, Guard, InboxRow, NewRun, Notices, Post, Receipt, Stored
-from perdure_storage.sql import agents, memory, once, permits, queries, tagging
+from perdure_storage.sql import agents, memory, once, permits, queries, tagging, tombstones
 from perdure_storage.sql.delivery import deliver, deliver_below
 from perdure_storage.sql.session import KEY_OF, Session, Work, marks, slices
 from perdure_storage.sql.waking import at_once
@@ -58,9 +58,8 @@ async def create(db: Session, owner: int, run: NewRun) -> int:
         *(run.id, run.agent, run.fingerprint, owner, run.parent, int(run.attached)),
         *(run.origin, _encode(tags) if tags else None, at, at),
     )
-    if taken := await db.rows(
-        f"SELECT fingerprint FROM {'tombstones' if made else 'runs'} WHERE id = ?", run.id
-    ):
+    table, names = ("tombstones", tombstones.names(run.id)) if made else ("runs", (run.id,))
+    if taken := await db.rows(f"SELECT fingerprint FROM {table} WHERE id IN ({marks(names)})", *names):
         raise Exists(run.id, taken[0][0])
     if not made:  # The run that held the id has been deleted since.
         return await create(db, owner, run)

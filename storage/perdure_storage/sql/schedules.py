@@ -10,7 +10,7 @@ import msgspec
 
 from perdure_storage.errors import Exists
 from perdure_storage.records import NewRun, Revision, ScheduleRow
-from perdure_storage.sql import commits
+from perdure_storage.sql import commits, upkeep
 from perdure_storage.sql.session import Session, marks
 
 Tick = Callable[[ScheduleRow, bool], Revision]
@@ -97,8 +97,8 @@ async def _must_wait(db: Session, row: ScheduleRow) -> bool:
 
 
 async def _is_taken(db: Session, run_id: str) -> bool:
-    sql = "SELECT 1 FROM runs WHERE id = ? UNION ALL SELECT 1 FROM tombstones WHERE id = ?"
-    return bool(await db.rows(sql, run_id, run_id))
+    taken = await db.rows("SELECT 1 FROM runs WHERE id = ?", run_id)
+    return bool(taken) or await upkeep.is_tombstone(db, run_id)
 
 
 async def _start(db: Session, owner: int, schedule_id: str, run: NewRun) -> None:

@@ -34,6 +34,7 @@ from perdure_storage.sql import (
     agents,
     claims,
     commits,
+    erasure,
     granting,
     health,
     memory,
@@ -243,6 +244,22 @@ class SqlStore(ABC):
     async def discard(self, discards: Sequence[Discard], now: float) -> list[bool]:
         return await self._write_alone(lambda db: upkeep.discard(db, discards, now))
 
+    async def family(self, tags: Mapping[str, str], run_ids: Sequence[str]) -> list[RunRow]:
+        return await self._read(lambda db: erasure.family(db, tags, run_ids))
+
+    async def erase(self, rows: Sequence[RunRow], now: float, free_ids: bool) -> list[str]:
+        return await self._write_alone(lambda db: erasure.erase(db, rows, now, free_ids))
+
+    async def erase_ids(self, run_ids: Sequence[str], free_ids: bool) -> None:
+        if run_ids:
+            await self._write_alone(lambda db: erasure.erase_ids(db, run_ids, free_ids))
+
+    async def count_memories(self, scope: str) -> int:
+        return await self._read(lambda db: erasure.count_memories(db, scope))
+
+    async def erase_memories(self, scope: str, limit: int) -> int:
+        return await self._write(lambda db: erasure.erase_memories(db, scope, limit))
+
     async def tombstones(self, until: float) -> int:
         return await self._read(lambda db: upkeep.tombstones(db, until))
 
@@ -265,6 +282,12 @@ class SqlStore(ABC):
 
     async def reclaim(self) -> None:
         return None
+
+    async def compact_memory_index(self) -> None:
+        return None
+
+    async def compact(self, max_bytes: float) -> bool:
+        return False
 
     async def faults(self) -> list[str]:
         return []

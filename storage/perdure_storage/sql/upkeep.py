@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from perdure_storage.records import Aged, Discard, Rewrite, Usage, Use
+from perdure_storage.records import Aged, Discard, Rewrite, RunRow, Usage, Use
 from perdure_storage.sql import once, permits, tagging
 from perdure_storage.sql.session import Session, marks, slices
+from perdure_storage.sql.tombstones import names
 
 _DISCARDED_USAGE = "discarded_usage"
 _OF_A_RUN = ("events", "heads", "logs", "inbox", "message_ids", "requests", "tags", "once_waiters")
@@ -51,23 +52,38 @@ async def discard(db: Session, discards: Sequence[Discard], now: float) -> list[
     return [await _discard(db, each, now) for each in discards]
 
 
+async def is_unchanged(db: Session, row: RunRow) -> bool:
+    """Whether the run is unowned, and still as in `row`. If so, it stays so for this transaction."""
+    sql = "SELECT 1 FROM runs WHERE key = ? AND id = ? AND seq = ? AND posted = ? AND owner IS NULL"
+    return bool(await db.rows(f"{sql} {db.for_update}", row.key, row.id, row.seq, row.posted))
+
+
 async def _discard(db: Session, what: Discard, now: float) -> bool:
     row = what.row
-    unchanged = "SELECT 1 FROM runs WHERE key = ? AND id = ? AND seq = ? AND posted = ? AND owner IS NULL"
-    if not await db.rows(f"{unchanged} {db.for_update}", row.key, row.id, row.seq, row.posted):
+    if not await is_unchanged(db, row):
         return False
     if (use := await last_use(db, row.id)) and not use.over_by(what.unused_since):
         return False
-    if what.whole or what.rewrite:
-        await once.forget_results(db, row.id, now)
-        await _unlink(db, row.key, artifact=False)
-    if what.whole or what.artifacts:
-        await _unlink(db, row.key, artifact=True)
     if what.whole:
-        await _delete(db, what, now)
-    elif what.rewrite:
+        await remove(db, row, now)
+        if what.tombstone:
+            # With no fingerprint, since a short input could be guessed from it.
+            await db.run("INSERT INTO tombstones (id, fingerprint, at) VALUES (?, '', ?)", row.id, now)
+        else:
+            await once.free(db, [row.id])
+        return True
+    if what.artifacts:
+        await _unlink(db, row.key, artifact=True)
+    if what.rewrite:
+        await _drop_payloads(db, row, now)
         await _rewrite(db, row.key, row.seq, what.rewrite)
     return True
+
+
+async def _drop_payloads(db: Session, row: RunRow, now: float) -> None:
+    """Those that are stored outside the run's own rows."""
+    await once.forget_results(db, row.id, now)
+    await _unlink(db, row.key, artifact=False)
 
 
 async def _unlink(db: Session, key: int, *, artifact: bool) -> None:
@@ -80,8 +96,10 @@ async def _unlink(db: Session, key: int, *, artifact: bool) -> None:
         )
 
 
-async def _delete(db: Session, what: Discard, now: float) -> None:
-    row = what.row
+async def remove(db: Session, row: RunRow, now: float) -> None:
+    """All of a run but its business keys, which the caller frees or leaves to a tombstone."""
+    await _drop_payloads(db, row, now)
+    await _unlink(db, row.key, artifact=True)
     # Keep the run's spending in the total, less its children's: they lose their parent, and so count
     # directly.
     spent = await _sum(db, "key = ? AND parent IS NULL", row.key) - await _sum(db, "parent = ?", row.id)
@@ -91,11 +109,6 @@ async def _delete(db: Session, what: Discard, now: float) -> None:
         " ON CONFLICT (name) DO UPDATE SET value = excluded.value",
         *(_DISCARDED_USAGE, msgspec.json.encode(await _discarded_usage(db) + spent).decode()),
     )
-    if what.tombstone:
-        # With no fingerprint, since a short input could be guessed from it.
-        await db.run("INSERT INTO tombstones (id, fingerprint, at) VALUES (?, '', ?)", row.id, now)
-    else:
-        await once.free(db, [row.id])
     await permits.forget_run(db, row.key)
     for table in _OF_A_RUN:
         await db.run(f"DELETE FROM {table} WHERE run = ?", row.key)
@@ -117,11 +130,11 @@ async def tombstones(db: Session, until: float) -> int:
 
 
 async def is_tombstone(db: Session, run_id: str) -> bool:
-    return bool(await db.rows("SELECT 1 FROM tombstones WHERE id = ?", run_id))
+    return bool(await db.rows("SELECT 1 FROM tombstones WHERE id IN (?, ?)", *names(run_id)))
 
 
 async def free_id(db: Session, run_id: str) -> bool:
-    return await _free(db, "id = ?", run_id) > 0
+    return await _free(db, "id IN (?, ?)", *names(run_id)) > 0
 
 
 async def free_ids(db: Session, until: float, limit: int) -> int:

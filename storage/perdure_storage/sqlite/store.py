@@ -147,8 +147,24 @@ class SqliteStore(SqlStore):
             await asyncio.sleep(POLL_SECONDS)
         raise StorageError(
             f"The data has been removed, but a long read keeps old copies of it in {self.path} and its log."
-            " Prune again when that read, perhaps a backup, has finished."
+            " Prune again, or erase again, when that read, perhaps a backup, has finished."
         )
+
+    async def compact_memory_index(self) -> None:
+        # FTS5 only marks a deleted row's words. They stay in its index until all of that is merged.
+        await self._write(lambda db: db.run("INSERT INTO memory_words (memory_words) VALUES ('optimize')"))
+
+    async def compact(self, max_bytes: float) -> bool:
+        def compact(db: sqlite3.Connection) -> bool:
+            if upkeep.bytes_in_use(db) > max_bytes:
+                return False
+            self._prepare_to_write(db)
+            with self._writing(db):
+                upkeep.rewrite(db)
+                db.execute("COMMIT")
+            return True
+
+        return await self._writer.call(compact)
 
     async def faults(self) -> list[str]:
         return await self._aside(upkeep.faults)

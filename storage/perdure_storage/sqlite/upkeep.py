@@ -24,6 +24,29 @@ def shrink(db: sqlite3.Connection) -> bool:
     return 0 < _pragma(db, "freelist_count") < before
 
 
+def rewrite(db: sqlite3.Connection) -> None:
+    """Within a transaction, write every table and index again, onto pages that have been zeroed.
+
+    SQLite zeroes a row that is deleted, but not the place that it moved from when its page was split or
+    merged. VACUUM would clear those too, but it cannot run in a transaction that the guard has begun.
+    """
+    objects = db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
+    triggers = {name: sql for type_, name, sql in objects if type_ == "trigger"}
+    for name in triggers:  # Without them, DELETE clears whole pages, and the search index is left as it is.
+        db.execute(f'DROP TRIGGER "{name}"')
+    for name in [name for _, name, sql in objects if sql.startswith("CREATE TABLE")]:
+        db.execute(f'CREATE TABLE rewriting AS SELECT * FROM "{name}"')
+        db.execute(f'DELETE FROM "{name}"')
+        db.execute(f'INSERT INTO "{name}" SELECT * FROM rewriting')
+        db.execute("DROP TABLE rewriting")
+    for sql in triggers.values():
+        db.execute(sql)
+
+
+def bytes_in_use(db: sqlite3.Connection) -> int:
+    return (_pragma(db, "page_count") - _pragma(db, "freelist_count")) * _pragma(db, "page_size")
+
+
 def clear_log(db: sqlite3.Connection, guard: Guard) -> bool:
     """Leave no old page in the write-ahead log. False if a reader or another writer was in the way.
 
