@@ -139,6 +139,8 @@ async def work(ctx):
                 await ctx.call(find_order, str(number))
         case "receive":
             return Done(await ctx.receive("delivered"))
+        case "count":
+            return Done(await ctx.receive("count", int))
         case "spawn":
             return Done(await ctx.map(job, [Job("nothing"), Job("ask")]))
         case "look":

@@ -23,9 +23,15 @@ async def test_an_edited_approval_goes_out_once_under_the_callers_name(api, runt
     run = await start_refund(runtime, "1")
     fields = {"request_id": await request_of(run), "arguments": {"cents": 6000}, "note": "half"}
 
-    assert await give(api, "approve", run, **fields) == {"run_id": run.id, "worker": True}
+    receipt = await give(api, "approve", run, **fields)
+    assert receipt == {
+        "run_id": run.id,
+        "worker": True,
+        "outcome": "done",
+        "message": "Approved issue_refund.",
+    }
     await run.result()
-    await give(api, "approve", run, **fields)
+    assert (await give(api, "approve", run, **fields))["outcome"] == "no_effect"
 
     approval = (await run.effects())[-1].approval
     assert (approval.by, approval.note, shop.paid) == ("ann", "half", [("1", 6000, 4417)])
@@ -135,3 +141,34 @@ async def test_a_wrong_body_changes_nothing(api, runtime, monkeypatch):
         response = await api.post("run/approve", params={"id": run.id}, content=body, headers=headers)
         assert (response.status_code, words in response.text) == (status, True), response.text
     assert len(await run.pending()) == 1
+
+
+async def test_a_command_is_done_only_if_it_took_effect(api, runtime):
+    ended, waiting = await start_job(runtime, "nothing"), await start_job(runtime, "count")
+    denied, paused = await start_refund(runtime, "1"), await start_refund(runtime, "2")
+    parent = await start_job(runtime, "spawn")
+    for child in await runtime.list(parent=parent.id):
+        await (await runtime.get(child.id)).wait_idle(20)
+    denial, approval = {"request_id": await request_of(denied)}, {"request_id": await request_of(paused)}
+    answer = {"request_id": await request_of(parent), "value": {"speed": "express", "parcels": 1}}
+    for run, command, fields, outcome, words in (
+        (ended, "cancel", {}, "no_effect", "has completed"),
+        (ended, "resume", {}, "no_effect", "has completed"),
+        (ended, "set_budget", {"steps": 9}, "no_effect", "has completed"),
+        (waiting, "resume", {}, "no_effect", "is waiting"),
+        (waiting, "set_budget", {"steps": 9}, "done", "Set the budget"),
+        (waiting, "send", {"name": "cuont"}, "pending", "Waiting for the signal count"),
+        (waiting, "send", {"name": "count", "payload": "two"}, "no_effect", "rejected"),
+        (waiting, "send", {"name": "count", "payload": 2}, "done", "has received"),
+        (denied, "deny", denial, "done", "Denied"),
+        (denied, "deny", denial | {"note": "Fraud"}, "no_effect", "already denied by ann"),
+        (paused, "pause", {}, "done", "Paused"),
+        (paused, "pause", {}, "no_effect", "already paused"),
+        (paused, "approve", approval, "pending", "is paused"),
+        (paused, "revoke", approval, "done", "Revoked"),
+        (paused, "rollback", {}, "done", "Rolled back"),
+        (paused, "cancel", {}, "done", "Cancelled"),
+        (parent, "answer", answer, "done", "Answered"),
+    ):
+        receipt = await give(api, command, run, **fields)
+        assert (receipt["outcome"], words in receipt["message"]) == (outcome, True), (command, receipt)
