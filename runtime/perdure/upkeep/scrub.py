@@ -1,10 +1,12 @@
 """A run's record with its payloads taken out. What is left still folds, and still says what happened.
 
-Payloads are found by their type, so a new event or field is scrubbed without being listed here.
+Whatever `plain` does not declare is taken out, so a new event or field is scrubbed without being listed.
 """
 
 import functools
-from typing import Any, TypeVar
+from collections.abc import Callable
+from types import NoneType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,23 +14,17 @@ from msgspec.structs import replace
 
 from perdure.core import events as e
 from perdure.core import fold
-from perdure.core.operations import ABSENT, NULL, Decision, Failure, Inherited, Reason
+from perdure.core.operations import ABSENT, NULL, Decision
 from perdure.core.state import RunState
 from perdure.core.status import status_row
 from perdure.core.turn import StoredRequest
 from perdure.stored import reading
-from perdure.values import blobs
+from perdure.upkeep import plain
 from perdure.working.artifacts import Artifacts
 from perdure_storage.records import RequestRow, Rewrite
 from perdure_storage.store import Store
 
 S = TypeVar("S", bound=Struct)
-
-MESSAGE = "The details have been pruned."
-MAX_VERSION_BYTES = 200
-"""A longer recorded version is taken to be content, such as a whole prompt, and is scrubbed."""
-
-_EMPTY = Raw(b"{}")
 
 
 def is_scrubbed(first_event: bytes) -> bool:
@@ -53,53 +49,40 @@ async def rewrite(store: Store, run_id: str) -> Rewrite:
 
 
 def scrubbed(record: S) -> S:
-    changes = {field.name: _value(getattr(record, field.name), field) for field in _fields(type(record))}
-    return replace(record, **changes | _exceptions(record))
+    return replace(record, **{name: rule(record) for name, rule in _rules(type(record)).items()})
 
 
-def _value(value: Any, field: msgspec.structs.FieldInfo) -> Any:
-    match value:
-        case Raw():
-            return NULL if field.required else ABSENT
+@functools.cache
+def _rules(type_: type[Struct]) -> dict[str, Callable[[Any], object]]:
+    """For each field that is not plain, what takes its place."""
+    kept = {name for base in type_.__mro__ for name in plain.PLAIN.get(base, "").split()}
+    replaced = {name: rule for base in type_.__mro__ for name, rule in plain.REPLACED.get(base, {}).items()}
+    others = [field for field in msgspec.structs.fields(type_) if field.name not in kept]
+    return {
+        field.name: functools.partial(_emptied, field) for field in others if not _is_choice(field.type)
+    } | replaced
+
+
+def _is_choice(type_: object) -> bool:
+    if get_origin(type_) is Union:
+        return all(member is NoneType or _is_choice(member) for member in get_args(type_))
+    return get_origin(type_) is Literal
+
+
+def _emptied(field: msgspec.structs.FieldInfo, record: Struct) -> object:
+    match value := getattr(record, field.name):
+        case None | int() | float():
+            return value
         case Struct():
             return scrubbed(value)
         case list():
-            return [_value(item, field) for item in value if not isinstance(item, Raw)]
-        case dict():
-            return {
-                key: item for key, item in value.items() if not isinstance(item, Raw) or _is_name(key, item)
-            }
-    return value
-
-
-def _exceptions(record: Struct) -> dict[str, Any]:
-    """The texts that may quote a payload, and the draft."""
-    match record:
-        case e.Checkpoint():
-            return {"draft": Raw(reading.PRUNED), "base": 0}
-        case Reason():
-            return {"message": MESSAGE}
-        case Failure():
-            return {"message": "", "traceback": None}
-        case Decision():
-            return {"note": None}
-        case Inherited():
-            return {"shown": record.name}
-        case e.SignalReplied():
-            return {"error": record.error and MESSAGE}
-    return {}
-
-
-def _is_name(key: str, version: Raw) -> bool:
-    if key.startswith("perdure."):  # What an adapter keeps with a call is content.
-        return False
-    return len(version) <= MAX_VERSION_BYTES and blobs.MARK not in bytes(version)
+            return [scrubbed(item) for item in value if isinstance(item, Struct)]
+        case Raw():
+            return NULL if field.required else ABSENT
+    return type(value)() if field.default is msgspec.NODEFAULT else field.default
 
 
 def _request(row: RequestRow) -> RequestRow:
-    body = replace(msgspec.json.decode(row.body, type=StoredRequest), arguments=_EMPTY, schema=_EMPTY)
+    body = scrubbed(msgspec.json.decode(row.body, type=StoredRequest))
     decision = row.decision and e.encode(scrubbed(msgspec.json.decode(row.decision, type=Decision)))
     return row._replace(body=e.encode(body), decision=decision)
-
-
-_fields = functools.cache(msgspec.structs.fields)
