@@ -160,7 +160,7 @@ def maybe_moment(seconds: float | None) -> datetime | None:
 
 
 def plain_of(value: Raw, large: Mapping[str, bytes]) -> Any:
-    return notes.read(unpack(bytes(value), large)) if value else None
+    return notes.read(unpack(value, large)) if value else None
 
 
 def event_of(run_id: str, row: EventRow, large: Mapping[str, bytes] | None = None) -> Event:

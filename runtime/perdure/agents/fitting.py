@@ -18,7 +18,7 @@ def objection(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str |
 
     def store_again(data: bytes) -> bytes:
         large: dict[str, bytes] = {}
-        return blobs.unpack(bytes(tool.signature.store(tool.inputs(data)[0], large)[0]), large)
+        return blobs.unpack(tool.signature.store(tool.inputs(data)[0], large)[0], large)
 
     if finished:
         arguments = msgspec.json.decode(stored, type=dict[str, msgspec.Raw])

@@ -33,5 +33,5 @@ def obstacle(op: Operation, offer: object, large: Mapping[str, bytes]) -> Incomp
         return None
     if not isinstance(offer, Tool) or offer.name != op.intent.name:
         return fitting.missing(op, by_model=True)
-    why = fitting.objection(code_of(offer), blobs.unpack(bytes(op.arguments), large))
+    why = fitting.objection(code_of(offer), blobs.unpack(op.arguments, large))
     return fitting.mismatch(op, why, may_give_up=True) if why else None

@@ -85,7 +85,7 @@ async def _differs(
 ) -> bool:
     if earlier.name != later.name:
         return True
-    before, now = [await reading.unpack(store, bytes(each.payload), dict(large)) for each in (earlier, later)]
+    before, now = [await reading.unpack(store, each.payload, dict(large)) for each in (earlier, later)]
     if digest(notes.read(before)) == digest(notes.read(now)):
         return False
     first_events = await store.events(run_id, 0, 1)  # A pruned payload can no longer be compared.

@@ -14,7 +14,6 @@ from perdure.engine.engine import Engine
 from perdure.engine.feed import Watch
 from perdure.errors import InvalidValue, NotFound, RunEnded, StorageError
 from perdure.stored import checkpoints, reading
-from perdure.values import blobs
 from perdure.values.codec import codec_for
 from perdure.views import Chunk, Event, Snapshot, event_of, summary_of
 from perdure_actors import Duration, seconds
@@ -81,7 +80,7 @@ async def result(engine: Engine, run_id: str, ended: Outcome) -> Any:
     if not ended.result:
         raise NotFound(f"Run {run_id!r} completed, but its result has been pruned.")
     code = engine.registry.exact(*ended.agent)
-    data = await reading.unpack(engine.store, bytes(ended.result))
+    data = await reading.unpack(engine.store, ended.result)
     return (code.result if code else codec_for(Any)).decode(data, "The result")
 
 
@@ -125,7 +124,7 @@ async def events(
         while True:
             async for page in reading.pages(engine.store, run_id, after, kinds):
                 for event in [row for row in page if row.body.find(holding) >= 0]:
-                    large = await reading.fetch(engine.store, blobs.references(event.body), {})
+                    large = await reading.fetch(engine.store, [event.body])
                     try:
                         decoded = event_of(run_id, event, large)
                     except msgspec.DecodeError as error:

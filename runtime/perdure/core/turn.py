@@ -124,7 +124,7 @@ class Turn:
         if event.guarded:
             self.guarded = True
         if blobs.refers(body):
-            self.extras.blobs |= {sha256: self._blobs.get(sha256) for sha256 in blobs.references(body)}
+            self.extras.blobs |= blobs.links(body, self._blobs)
 
     def _index(self, event: e.OperationEvent, op: Operation | None) -> str:
         """Update the index of requests for this event, and return its full kind, such as `effect.started`."""

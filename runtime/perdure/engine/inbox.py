@@ -51,7 +51,7 @@ async def _store(
 ) -> Receipt:
     now, body = engine.clock.now(), e.encode(command)
     signal = command if isinstance(command, m.Signal) else None
-    links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
+    links = blobs.links(body, large)
     posted = Post(
         run_id,
         now,

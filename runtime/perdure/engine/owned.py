@@ -147,7 +147,7 @@ class OwnedRuns:
     def report_late(self, run_id: str, news: Late, large: dict[str, bytes]) -> None:
         """Post news of a write that this process was making to a run that now has another owner."""
         body = e.encode(news)
-        links = {sha256: large.get(sha256) for sha256 in blobs.references(body)}
+        links = blobs.links(body, large)
 
         async def post() -> None:
             async with self._late:  # In order, so that "still running" never follows the outcome.

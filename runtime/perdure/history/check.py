@@ -101,7 +101,7 @@ async def _require_fit(store: Store, registry: Registry, run: RunState) -> bool:
     fields = await checkpoints.fields(store, run.id, run.base, run.checkpoint)
     state = bytes(fields.get("state", b"null"))
     fit = registry.fit(run.agent, run.version, run.step, state)
-    large = await reading.fetch(store, blobs.references(events.encode(run.journal)), {})
+    large = await reading.fetch(store, [events.encode(run.journal)])
     for require_fit in filter(None, [fit.code.require_fit, *FURTHER_CHECKS]):
         require_fit(run, large)
     owed = matcher.owed(run)
@@ -125,7 +125,7 @@ def _require_tool(code: AgentCode, op: Operation, large: Mapping[str, bytes], *,
     # A finished write with no key is recognised by its arguments, so the step must be able to give them.
     if op.final and not (owed and op.intent.key is None):
         return
-    arguments = blobs.unpack(bytes(op.intent.arguments if op.final else op.arguments), large)
+    arguments = blobs.unpack(op.intent.arguments if op.final else op.arguments, large)
     objections = [fitting.objection(tool, arguments, finished=op.final) for tool in found]
     if objections[0] and all(objections):
         raise fitting.mismatch(op, objections[0])

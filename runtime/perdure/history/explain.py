@@ -12,7 +12,6 @@ from perdure.history.advice import NextAction, next_action
 from perdure.history.wording import brief, called, shown, when
 from perdure.stored import checkpoints, reading
 from perdure.stored.ledger import Ledger
-from perdure.values import blobs
 from perdure.values.codec import codec_for
 from perdure.values.text import printable
 from perdure.views import Effect, plain_of, summary_of
@@ -121,9 +120,7 @@ async def explain(store: Store, run_id: str, now: float) -> Explanation:
 async def _versions(store: Store, ledger: Ledger) -> dict[str, Any]:
     calls = ledger.calls()
     latest = {name: version for op in calls for name, version in op.versions.items() if name != "usage"}
-    large = await reading.fetch(
-        store, {h for raw in latest.values() for h in blobs.references(bytes(raw))}, {}
-    )
+    large = await reading.fetch(store, latest.values())
     return {
         **dict.fromkeys(("agent", "prompt", "model", "policy")),
         **ledger.versions,

@@ -59,7 +59,7 @@ async def replay(engine: Engine, run_id: str) -> Replay:
     for index, event_row in enumerate(rows):
         event = e.decode(event_row.kind, event_row.body)
         if isinstance(event, e.Checkpoint):
-            large = await reading.fetch(engine.store, blobs.references(event_row.body), {})
+            large = await reading.fetch(engine.store, [event_row.body])
             before = bytes(built)
             reading.rebuild(built, event, large)
             if built == reading.PRUNED:
@@ -148,13 +148,13 @@ class _Visit:
             log: await store.log(run.id, log, run.logs.get(log, 0), stop)
             for log, stop in checkpoint.logs.items()
         }
-        result = await reading.unpack(store, bytes(end.result)) if isinstance(end, e.RunCompleted) else None
+        result = await reading.unpack(store, end.result) if isinstance(end, e.RunCompleted) else None
         failure = end.reason.message if isinstance(end, e.RunFailed) else None
         return _comparable(draft, step, result, failure, logs)
 
     def _produced(self, moved: Moved, draft: Draft, large: dict[str, bytes]) -> Any:
         logs = {log: [row.body for row in moved.logs if row.log == log] for log in moved.checkpoint.logs}
-        result = blobs.unpack(bytes(moved.result), large) or None
+        result = blobs.unpack(moved.result, large) or None
         return _comparable(
             draft, moved.checkpoint.next, result, moved.failure and moved.failure.message, logs
         )

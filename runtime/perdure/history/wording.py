@@ -27,7 +27,7 @@ def called(tool: str, arguments: dict[str, Any]) -> str:
 def described(intent: Intent) -> str:
     """What a step asked for, without fetching large arguments."""
     stored = bytes(intent.arguments)
-    arguments = notes.read(stored) if stored and blobs.MARK not in stored else None
+    arguments = notes.read(stored) if stored and not blobs.refers(stored) else None
     match intent.kind:
         case "effect":
             return f"{intent.name}(...)" if arguments is None else called(intent.name, arguments)

@@ -118,7 +118,7 @@ class Attempt:
         outcome: tuple[Any, BaseException | None]
         try:
             if blobs.refers(stored := bytes(arguments)):
-                stored = await patiently(lambda: unpack(services.store, bytes(arguments), self._record.blobs))
+                stored = await patiently(lambda: unpack(services.store, arguments, self._record.blobs))
             inputs = tool.inputs(stored)
             if self._limiter and not self._in_limiter:
                 await self._limiter.enter(self._record.run.agent, self._record.live.tags)

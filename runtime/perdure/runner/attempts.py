@@ -166,7 +166,7 @@ class Attempts:
         async def work() -> None:
             try:
                 large, store = self._record.blobs, self._services.store
-                arguments = tool.inputs(await patiently(lambda: unpack(store, bytes(op.arguments), large)))[0]
+                arguments = tool.inputs(await patiently(lambda: unpack(store, op.arguments, large)))[0]
                 about = Call(
                     idempotency_key=op.id, attempt=0, run_id=self._record.run_id, deps=self._services.deps
                 )

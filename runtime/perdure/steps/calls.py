@@ -60,7 +60,7 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
     if digest != identity.digest and (op := port.run.journal.get(id_)) and not op.attempts:
         # The first release recorded it, without its zones and unset fields.
         then = await port.unpack(op.intent.arguments)
-        ask.amends = notes.read(then) == notes.read(blobs.unpack(bytes(stored), port.blobs))
+        ask.amends = notes.read(then) == notes.read(blobs.unpack(stored, port.blobs))
     if code.effect == "read" and port.scope == "on_resume":
         ask.fresh = "always"
     elif code.fresh:
@@ -83,7 +83,7 @@ async def _park_if_changed(port: Port, code: ToolCode) -> None:
     for op in run.unfinished():
         given_up = op.id in run.dropped or op.id in run.waived
         if op.intent.name == code.name and op.status == "pending" and not (given_up or op.intent.step_only):
-            why = fitting.objection(code, blobs.unpack(bytes(op.arguments), port.blobs))
+            why = fitting.objection(code, blobs.unpack(op.arguments, port.blobs))
             if why and not port.closed:
                 await port.give_up(fitting.mismatch(op, why, may_give_up=True).reason)
 

@@ -189,7 +189,7 @@ async def _migrated_inputs(registry: Registry, group: ChildGroup, store: Store) 
             return None
         created = e.decode(rows[0].kind, rows[0].body)
         assert isinstance(created, e.RunCreated)
-        stored = await reading.unpack(store, bytes(created.draft))
+        stored = await reading.unpack(store, created.draft)
         if stored == reading.PRUNED:
             return None
         try:

@@ -95,7 +95,7 @@ def next_name(ctx: Context[Any, Any], kind: str, digest: str) -> str:
 
 def noted(ctx: Context[Any, Any], op: Operation, name: str) -> bytes:
     """What a call of this visit gave to `call.record` under that name, as JSON."""
-    return blobs.unpack(bytes(op.versions[name]), ctx._port.blobs)
+    return blobs.unpack(op.versions[name], ctx._port.blobs)
 
 
 def is_waived(ctx: Context[Any, Any], op: Operation) -> bool:

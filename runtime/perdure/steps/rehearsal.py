@@ -17,7 +17,6 @@ from perdure.services import Services
 from perdure.steps import branches
 from perdure.steps.port import Port
 from perdure.stored import reading
-from perdure.values import blobs
 from perdure.values.document import document, split
 from perdure.working.draft import Draft
 
@@ -65,7 +64,7 @@ class Rehearsal(Port):
     async def play(self, enter: Enter, draft: Draft, *, to_the_end: bool) -> Ending | None:
         """How the entry ends. None if it is blocked, or owes nothing and need not go `to_the_end`."""
         self.live.tags = (await self.services.store.tags([self.run.id]))[self.run.id]
-        await reading.fetch(self.services.store, blobs.references(e.encode(self.run.journal)), self.blobs)
+        await reading.fetch(self.services.store, [e.encode(self.run.journal)], self.blobs)
         self.task = task = self.loop.create_task(enter(self, draft), context=contextvars.Context())
         task.add_done_callback(lambda _: self._stirred.set())
         try:

@@ -95,8 +95,8 @@ async def _inherit(port: Port) -> None:
 async def _fetch_outcomes(port: Port) -> None:
     """Re-entry will want the visit's signals and large values, and `ctx.effects` cannot wait for them."""
     journal = port.run.journal
-    if large := blobs.references(e.encode(journal)):
-        await port.use_store(lambda store: reading.fetch(store, large, port.blobs))
+    if blobs.refers(packed := e.encode(journal)):
+        await port.use_store(lambda store: reading.fetch(store, [packed], port.blobs))
     await waits.fetch_signals(port, [seq for op in journal.values() for _, seq in op.signals])
 
 

@@ -13,7 +13,7 @@ from perdure.core.operations import Operation
 from perdure.errors import InvalidValue
 from perdure.steps.port import Port, recorded
 from perdure.stored import reading
-from perdure.values import blobs, schema
+from perdure.values import schema
 from perdure.values.codec import codec_for, plain
 from perdure.values.digest import digest
 from perdure_actors import Duration, seconds
@@ -55,8 +55,7 @@ async def fetch_signals(port: Port, seqs: Sequence[int]) -> None:
     if not (lacking := [seq for seq in seqs if seq not in port.signals]):
         return
     rows = await port.use_store(lambda store: store.events_at(port.run.id, lacking))
-    large = {sha256 for row in rows for sha256 in blobs.references(row.body)}
-    await port.use_store(lambda store: reading.fetch(store, large, port.blobs))
+    await port.use_store(lambda store: reading.fetch(store, [row.body for row in rows], port.blobs))
     for row in rows:
         signal = e.decode(row.kind, row.body)
         assert isinstance(signal, e.SignalReceived)

@@ -11,7 +11,6 @@ from perdure.core.operations import Failure, Inherited, Operation
 from perdure.core.state import ChildGroup, RunState
 from perdure.errors import Conflict, NotFound
 from perdure.stored import reading, yielding
-from perdure.values import blobs
 from perdure.views import Effect, effect_of
 from perdure_storage.records import EventRow
 from perdure_storage.store import Store
@@ -152,8 +151,7 @@ class Ledger:
     async def effects(self, store: Store, ops: list[Operation] | None = None) -> list[Effect]:
         """The calls, or some of them, as users see them."""
         ops = self.calls() if ops is None else ops
-        referred = await yielding.each(lambda op: blobs.references(e.encode(op)), ops)
-        large = await reading.fetch(store, set().union(*referred), {})
+        large = await reading.fetch(store, await yielding.each(e.encode, ops))
         return await yielding.each(lambda op: effect_of(op, self.operations[op.id][1], large), ops)
 
 

@@ -1,9 +1,10 @@
 """Reading a run, its draft and its large values from the store."""
 
 import hashlib
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterable
 
 import msgspec
+from msgspec import Raw
 
 from perdure.core import events as e
 from perdure.core import fold
@@ -64,9 +65,12 @@ async def pages(
         after = page[-1].seq
 
 
-async def fetch(store: Store, hashes: set[str], large: dict[str, bytes]) -> dict[str, bytes]:
-    """Add to `large` those of the values that it lacks."""
-    if lacking := hashes - large.keys():
+async def fetch(
+    store: Store, packed: Iterable[Raw | bytes], large: dict[str, bytes] | None = None
+) -> dict[str, bytes]:
+    """The large values that these refer to. Given `large`, add to it those that it lacks."""
+    large = {} if large is None else large
+    if lacking := {sha256 for data in packed for sha256 in blobs.references(bytes(data))} - large.keys():
         found = await store.blobs(lacking)
         for sha256 in lacking:
             if hashlib.sha256(found.get(sha256, b"")).hexdigest() != sha256:
@@ -75,17 +79,17 @@ async def fetch(store: Store, hashes: set[str], large: dict[str, bytes]) -> dict
     return large
 
 
-async def unpack(store: Store, data: bytes, large: dict[str, bytes] | None = None) -> bytes:
-    """`data` with the large values that it refers to."""
-    if not (hashes := blobs.references(data)):
+async def unpack(store: Store, packed: Raw | bytes, large: dict[str, bytes] | None = None) -> bytes:
+    """`packed` with the large values that it refers to."""
+    if not blobs.refers(data := bytes(packed)):
         return data
-    return blobs.unpack(data, await fetch(store, hashes, {} if large is None else large))
+    return blobs.unpack(data, await fetch(store, [data], large))
 
 
 async def document(store: Store, run_id: str, base: int, checkpoint: int) -> tuple[bytes, int]:
     """The draft at a checkpoint, and what it cost to load."""
     rows = await store.events(run_id, base - 1, checkpoint, e.CHECKPOINT_KINDS)
-    large = await fetch(store, {sha256 for row in rows for sha256 in blobs.references(row.body)}, {})
+    large = await fetch(store, (row.body for row in rows))
     built, cost = bytearray(), 0
     try:
         for row in rows:
@@ -99,7 +103,7 @@ async def document(store: Store, run_id: str, base: int, checkpoint: int) -> tup
 
 def rebuild(built: bytearray, checkpoint: e.Checkpoint, large: dict[str, bytes]) -> int:
     """Bring a draft up to the next checkpoint, and return the cost."""
-    data = blobs.unpack(bytes(checkpoint.draft or checkpoint.delta), large)
+    data = blobs.unpack(checkpoint.draft or checkpoint.delta, large)
     if checkpoint.draft:
         built[:] = data
         return len(data)

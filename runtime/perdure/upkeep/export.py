@@ -32,7 +32,7 @@ async def _whole(store: Store, stored: Stored) -> dict[str, Any]:
     await yielding.each((ledger := Ledger(run_id)).apply, rows)
     run, ended = ledger.run, ledger.run.outcome
     bodies = [*(row.body for row in rows), *(command.body for command in stored.unread)]
-    large = await reading.fetch(store, set().union(*await yielding.each(blobs.references, bodies)), {})
+    large = await reading.fetch(store, bodies)
     fields = await checkpoints.fields(store, run_id, run.base, run.checkpoint)
     logs = {
         log: await yielding.each(msgspec.json.decode, await store.log(run_id, log, 0, length))

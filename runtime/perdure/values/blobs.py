@@ -1,4 +1,8 @@
-"""Large values are stored once, by their hash, and stand in events as a reference."""
+"""Large values are stored once, by their hash, and stand in events as a reference.
+
+Users' data enters a record through `pack` and leaves it through `unpack`. Only this module knows what a
+reference looks like. `stored/reading.py` fetches the values that are not at hand.
+"""
 
 import hashlib
 import re
@@ -7,12 +11,13 @@ from collections.abc import Mapping
 from msgspec import Raw
 
 INLINE_BYTES = 8192
-MARK = b'{"$blob":'
+_MARK = b'{"$blob":'
 _REFERENCE = re.compile(rb'\{"\$blob":"([0-9a-f]{64})"\}')
 
 
 def refers(data: bytes) -> bool:
-    return data.find(MARK) >= 0  # Several times as fast as `in`, which first tries to read MARK as a number.
+    # Several times as fast as `in`, which first tries to read the mark as a number.
+    return data.find(_MARK) >= 0
 
 
 def pack(data: bytes, blobs: dict[str, bytes]) -> Raw:
@@ -22,15 +27,20 @@ def pack(data: bytes, blobs: dict[str, bytes]) -> Raw:
         return Raw(data)
     sha256 = hashlib.sha256(data).hexdigest()
     blobs[sha256] = data
-    return Raw(b'%b"%b"}' % (MARK, sha256.encode()))
+    return Raw(b'%b"%b"}' % (_MARK, sha256.encode()))
 
 
 def references(data: bytes) -> set[str]:
     return {found.decode() for found in _REFERENCE.findall(data)} if refers(data) else set()
 
 
-def unpack(data: bytes, blobs: Mapping[str, bytes]) -> bytes:
+def links(data: bytes, blobs: Mapping[str, bytes]) -> dict[str, bytes | None]:
+    """The values to store along with `data`. One that is not at hand is stored already, and is None."""
+    return {sha256: blobs.get(sha256) for sha256 in references(data)}
+
+
+def unpack(packed: Raw | bytes, blobs: Mapping[str, bytes]) -> bytes:
     """`data` with its references replaced. One whose value is not at hand becomes null."""
-    if not refers(data):
+    if not refers(data := bytes(packed)):
         return data
     return _REFERENCE.sub(lambda found: blobs.get(found[1].decode(), b"null"), data)

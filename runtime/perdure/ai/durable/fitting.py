@@ -93,7 +93,7 @@ def _obstacle(
         unsure = op.intent.effect == "read" or any(tool.prepare for tool in tools.values())
         return None if unsure else fitting.missing(op, by_model=True)
     try:
-        tools[name].function_schema.revalidate(notes.read(blobs.unpack(bytes(op.arguments), large)))
+        tools[name].function_schema.revalidate(notes.read(blobs.unpack(op.arguments, large)))
     except KeyError as absent:
         return fitting.mismatch(op, f"the arguments lack {absent}", may_give_up=True)
     except ValidationError as error:
