@@ -9,6 +9,7 @@ from support.postgres import fresh_database
 from support.released import COMMIT, Release
 from support.stores import opened
 
+os.environ.pop("PERDURE_KEYS", None)
 os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
 

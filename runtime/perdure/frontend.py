@@ -15,6 +15,7 @@ from perdure.values import encoding
 from perdure.values.text import choices, printable
 from perdure_storage import transfer
 from perdure_storage.connect import shown
+from perdure_storage.keys import generate as generate_key
 from perdure_storage.postgres.address import is_address
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "choices",  # What to suggest for a mistyped name.
     "encoding",  # JSON that keeps every value exact.
     "fleet",
+    "generate_key",  # A new encryption key.
     "is_address",  # Whether a database's name means PostgreSQL.
     "printable",  # Text that cannot steer a terminal.
     "shown",  # A database's name without its password.

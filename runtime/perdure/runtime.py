@@ -15,6 +15,7 @@ from perdure.client import health, listing, requests, schedules, starting, watch
 from perdure.client.health import Health
 from perdure.engine.engine import Engine
 from perdure.engine.feed import Feed, Listener
+from perdure.errors import InvalidValue
 from perdure.history import check
 from perdure.history.check import CheckReport
 from perdure.run import Run
@@ -34,7 +35,8 @@ from perdure.working.goal import Goal
 from perdure.working.memory import Memories
 from perdure_actors import Clock, Duration, SystemClock, seconds
 from perdure_storage.connect import store_for
-from perdure_storage.records import Backup, Usage, Worker
+from perdure_storage.keys import parse as parse_keys
+from perdure_storage.records import Backup, Rekeyed, Usage, Worker
 from perdure_storage.store import Store
 
 S = TypeVar("S")
@@ -50,6 +52,8 @@ class Runtime:
 
     `notify` is run with a `Notice` whenever one of these agents opens a request, parks or fails.
     That is stored, and holds for every worker until one is given another, or False.
+
+    `keys` encrypt what is stored, and are by default those in PERDURE_KEYS. Put the newest first.
     """
 
     def __init__(
@@ -65,11 +69,18 @@ class Runtime:
         create: bool = True,
         log_payloads: bool = False,
         notify: Agent[Any, Any] | Literal[False] | None = None,
+        keys: str | Iterable[str] | None = None,
     ) -> None:
         if durability not in ("full", "process"):
             raise ValueError(f'durability= is "full" or "process", not {durability!r}.')
         if not isinstance(database, str | os.PathLike) and not hasattr(database, "commit"):
             raise TypeError(f'database is a path, ":memory:" or a postgresql:// URL, not {database!r}.')
+        if keys and not isinstance(database, str | os.PathLike):
+            raise TypeError("keys= needs a path or a URL as the database, not a store that is made already.")
+        try:
+            self._keys = parse_keys(keys)
+        except ValueError as error:
+            raise InvalidValue(str(error)) from None
         require_count(max_active, "max_active")
         self._database, self._fsync, self._create = database, durability == "full", create
         listed = [agents] if isinstance(agents, Agent) else agents
@@ -264,6 +275,13 @@ class Runtime:
         """Copy a SQLite database to a new file while runs go on. In the copy, unfinished runs are parked."""
         return await backup.backup(self._engine.store, path, self._clock.now())
 
+    async def rekey(self) -> Rekeyed:
+        """Make the first key current and bring all that is stored under it, while runs go on.
+
+        Once it has returned, the other keys can be dropped. If it is interrupted, call it again.
+        """
+        return await self._engine.store.rekey()
+
     async def doctor(self) -> Diagnosis:
         """Examine the file and every run's record for damage. It changes nothing."""
         return await doctor.doctor(self._engine.store)
@@ -278,5 +296,5 @@ class Runtime:
 
     def _store(self, *, create: bool) -> Store:
         if isinstance(self._database, str | os.PathLike):
-            return store_for(self._database, fsync=self._fsync, create=create)
+            return store_for(self._database, fsync=self._fsync, create=create, keys=self._keys)
         return self._database

@@ -265,4 +265,5 @@ class SyncRuntime(_Blocking[Runtime]):
     prune = _blocking(Runtime.prune)
     erase = _blocking(Runtime.erase)
     backup = _blocking(Runtime.backup)
+    rekey = _blocking(Runtime.rekey)
     doctor = _blocking(Runtime.doctor)

@@ -3,9 +3,11 @@
 import importlib.util
 import os
 import re
+from collections.abc import Sequence
 
 from perdure_storage.descriptors import require_descriptor
 from perdure_storage.errors import StorageError
+from perdure_storage.keys import Key
 from perdure_storage.postgres.address import Address, is_address, unquoted
 from perdure_storage.sqlite import SqliteStore
 from perdure_storage.store import Store
@@ -15,15 +17,17 @@ _CHOICES = 'Give a path, ":memory:" or a postgresql:// URL.'
 _SECRET = re.compile(r"^[^/\\]*:[^/\\]*@|(?i:\b(?:ssl)?password|\bpwd)\s*=")
 
 
-def store_for(database: str | os.PathLike[str], *, fsync: bool = True, create: bool = True) -> Store:
+def store_for(
+    database: str | os.PathLike[str], *, fsync: bool = True, create: bool = True, keys: Sequence[Key] = ()
+) -> Store:
     """An unopened store for a path, ":memory:", a postgresql:// URL or a libpq keyword string."""
     name = os.fspath(database)
     if not _is_postgres(name):
-        return SqliteStore(name, fsync=fsync, create=create)
+        return SqliteStore(name, fsync=fsync, create=create, keys=keys)
     require_driver()
     from perdure_storage.postgres.store import PostgresStore
 
-    return PostgresStore(Address(name), fsync=fsync, create=create)
+    return PostgresStore(Address(name), fsync=fsync, create=create, keys=keys)
 
 
 def shown(database: str | os.PathLike[str]) -> str:

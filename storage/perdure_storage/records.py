@@ -387,6 +387,24 @@ class Backup(Struct, frozen=True):
     parked: int
 
 
+class Encryption(Struct, frozen=True):
+    """How a database is encrypted. Keys are named by ids that say nothing of them."""
+
+    key: str
+    older: tuple[str, ...] = ()
+    """The keys that some values may be under, until a rekey has finished."""
+    plain: bool = False
+    """Whether values from before there were keys may remain."""
+    rotations: int = 0
+
+
+class Rekeyed(Struct, frozen=True):
+    """A finished rekey: how many `values` it encrypted, and how many it left because they are `damaged`."""
+
+    values: int
+    damaged: int
+
+
 class Quota(Struct, frozen=True, omit_defaults=True):
     """A limit that is counted in the database. `each` and `fair_by` name tags."""
 

@@ -1,7 +1,7 @@
 """What the runtime asks of a database. Each verb is one transaction."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from perdure_storage.records import (
     Aged,
@@ -9,6 +9,7 @@ from perdure_storage.records import (
     Backup,
     Commit,
     Discard,
+    Encryption,
     EventRow,
     Filter,
     MemoryRow,
@@ -18,6 +19,7 @@ from perdure_storage.records import (
     Parking,
     Post,
     Receipt,
+    Rekeyed,
     RequestRow,
     Revision,
     RunRow,
@@ -28,6 +30,9 @@ from perdure_storage.records import (
     Want,
     Worker,
 )
+
+if TYPE_CHECKING:
+    from perdure_storage.cipher import Cipher
 
 
 class Store(Protocol):
@@ -216,6 +221,21 @@ class Store(Protocol):
 
     async def memories(self, scope: str, words: Sequence[str] | None, limit: int) -> list[MemoryRow]:
         """A scope's best matches for any of `words`, or with None its newest memories."""
+
+    # Encryption. All other verbs take and give plain values.
+
+    @property
+    def cipher(self) -> "Cipher | None":
+        """For what is kept outside the database. With keys, there is one once this store has written."""
+
+    async def encryption(self) -> Encryption | None:
+        """None if this store has no keys."""
+
+    async def altered(self) -> list[str]:
+        """Where each encrypted value is that fails its check."""
+
+    async def rekey(self) -> Rekeyed:
+        """Make the first key current and bring every value under it, in many short transactions."""
 
     # Upkeep
 

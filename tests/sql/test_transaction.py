@@ -17,6 +17,7 @@ from sqlalchemy.util import await_only
 
 from perdure import Call, Retry, RunFailed, ToolFailed, current_call
 from perdure.sql import transaction
+from perdure_storage.keys import generate
 from support.bookings import DRIVERS, INSERT, book_own_pid, booking, plain, shop_on
 from support.programs import ROOT, run_python
 from support.runs import PATIENCE, agent_of, idle, result, result_of, running, runtime_of
@@ -112,6 +113,20 @@ async def test_a_call_whose_result_has_been_cleared_parks_and_does_not_book_agai
     sqlite_shop.sql("UPDATE perdure_transactions SET result = NULL")
     async with running(booking(sqlite_shop.engine(), book_attempt, retry=AT_ONCE), path) as run:
         assert "its result has been cleared" in (await idle(run)).reason.message
+    assert sqlite_shop.booked == [victim]
+
+
+async def test_with_keys_the_stored_result_is_encrypted_and_outlives_a_rotation(
+    sqlite_shop, path, monkeypatch
+):
+    old, new = generate(), generate()
+    monkeypatch.setenv("PERDURE_KEYS", old)
+    victim = killed("after the commit", path, sqlite_shop)
+    [(stored,)] = sqlite_shop.sql("SELECT result FROM perdure_transactions")
+    assert str(victim).encode() not in stored
+    async with runtime_of(database=path, keys=[new, old]) as runtime:
+        await runtime.rekey()
+    assert await result_of(booking(sqlite_shop.engine(), book_own_pid), path, keys=[new]) == victim
     assert sqlite_shop.booked == [victim]
 
 

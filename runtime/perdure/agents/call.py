@@ -10,6 +10,7 @@ from perdure.errors import InvalidValue
 from perdure.values.codec import plain
 from perdure.values.text import remark
 from perdure_storage.records import Usage
+from perdure_storage.store import Store
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
 
@@ -25,7 +26,7 @@ class Reporter(Protocol):
 class Call(Generic[Deps]):
     """One attempt at a call. A tool gets it by annotating its first parameter with `Call`."""
 
-    __slots__ = ("_deps", "_reporter", "attempt", "idempotency_key", "run_id", "undoes")
+    __slots__ = ("_deps", "_reporter", "_store", "attempt", "idempotency_key", "run_id", "undoes")
 
     def __init__(
         self,
@@ -46,6 +47,7 @@ class Call(Generic[Deps]):
         """In a compensation, the idempotency key of the write that it undoes."""
         self._deps = deps
         self._reporter = reporter
+        self._store: Store | None = None
 
     @property
     def deps(self) -> Deps:
@@ -72,3 +74,8 @@ class Call(Generic[Deps]):
         stored = {name: Raw(plain(version, name)) for name, version in versions.items()}
         if self._reporter:
             self._reporter.note(None, remark(external_id), stored)
+
+
+def attach_store(call: Call[Any], store: Store) -> None:
+    """For Perdure's own tools, which encrypt a result that they keep outside the database."""
+    call._store = store

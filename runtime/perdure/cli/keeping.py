@@ -9,7 +9,7 @@ from perdure.cli import filters, hosting, inputs, loading, output, wording
 from perdure.cli.app import Agents, Database, Deps, Json, client, command, required
 from perdure.cli.exits import Code
 from perdure.cli.output import Column, count
-from perdure.frontend import check_verdict, is_address, transfer
+from perdure.frontend import check_verdict, generate_key, is_address, transfer
 
 
 def _age(help: str) -> object:
@@ -173,6 +173,28 @@ async def health(db: Database = "", json: Json = False) -> int:
                 ([problem.code, problem.message] for problem in found.problems),
             )
     return Code.OK if found.ok else Code.FAILED
+
+
+@command("Keep")
+async def keygen() -> None:
+    """Print a new encryption key, for PERDURE_KEYS. Without it, what it encrypts is lost."""
+    print(generate_key())
+
+
+@command("Keep")
+async def rekey(db: Database = "", json: Json = False) -> int:
+    """Encrypt all that is stored with the first key in PERDURE_KEYS, while runs go on."""
+    async with client(db) as runtime:
+        done = await runtime.rekey()
+    if json:
+        output.data(done)
+    else:
+        output.say(
+            f"Encrypted {count(done.values, 'value')} with the first key. It is the only one needed now."
+        )
+        if done.damaged:
+            output.say(f"Left {count(done.damaged, 'damaged value')} unchanged. See `perdure doctor`.")
+    return Code.FAILED if done.damaged else Code.OK
 
 
 @command("Keep")

@@ -11,6 +11,7 @@ from perdure.core.operations import Reason
 from perdure.engine.engine import Engine
 from perdure.errors import StorageError
 from perdure.stored import notices
+from perdure.upkeep import encryption
 from perdure.values.text import printable
 
 PATIENCE_SECONDS = 1.5
@@ -51,7 +52,13 @@ async def _work(engine: Engine) -> list[Reason]:
         ],
         "schedule_damaged": [f"Schedule {id_!r} starts no runs. {DAMAGED}" for id_ in found.damaged],
     }
-    return [Reason(code, message) for code, each in messages.items() for message in each]
+    problems = [Reason(code, message) for code, each in messages.items() for message in each]
+    return problems + await _encryption(engine)
+
+
+async def _encryption(engine: Engine) -> list[Reason]:
+    """A rotation that is under way is no problem, or it would fail every worker's probe."""
+    return [found for found in await encryption.shortfalls(engine.store) if found is encryption.PLAIN]
 
 
 _CHECKS: list[tuple[Callable[[Engine], Coroutine[Any, Any, list[Reason]]], str, str]] = [

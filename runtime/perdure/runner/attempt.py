@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from perdure.agents.call import Call
+from perdure.agents.call import Call, attach_store
 from perdure.agents.policies import Retry, retries, retry_delay
 from perdure.agents.running import calling
 from perdure.agents.signature import Function
@@ -144,6 +144,7 @@ class Attempt:
                 undoes=intent.undoes,
                 reporter=self._reporter,
             )
+            attach_store(call, services.store)
             self._call = call
             calling.set(call)
             if function.is_async:

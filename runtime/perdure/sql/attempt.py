@@ -25,6 +25,7 @@ class Attempt:
 
     def __init__(self, name: str, codec: Codec[Any], call: Call[Any]) -> None:
         self._name, self._codec, self._call = name, codec, call
+        self._cipher = call._store.cipher if call._store else None
         self._stored = b""
         self._error: Exception | None = None
 
@@ -73,7 +74,7 @@ class Attempt:
     def _end(self, connection: Connection) -> None:
         if self._error is not None:
             self._fail(connection, self._error)
-        elif not table.store(connection, self._call, self._stored):
+        elif not table.store(connection, self._call, self._sealed()):
             raise RuntimeError(f"The transaction of {self._name} was rolled back while its function ran.")
         else:
             try:
@@ -100,4 +101,12 @@ class Attempt:
             raise InDoubt(f"{self._name} committed through the driver, so a part of its work may stand.")
         if row.result is None:
             raise InDoubt("It has committed, and its result has been cleared. Resolve it with its result.")
-        self._stored = bytes(row.result)
+        stored = bytes(row.result)
+        opened = self._cipher.open_outside(stored, self._call.idempotency_key) if self._cipher else stored
+        if opened is None:
+            raise InDoubt("It has committed, and its result has been altered. Resolve it with its result.")
+        self._stored = opened
+
+    def _sealed(self) -> bytes:
+        key = self._call.idempotency_key
+        return self._cipher.seal_outside(self._stored, key) if self._cipher else self._stored

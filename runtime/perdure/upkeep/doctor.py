@@ -13,6 +13,7 @@ from perdure.core.state import RunState
 from perdure.core.status import status_row
 from perdure.errors import StorageError
 from perdure.stored import reading
+from perdure.upkeep import encryption
 from perdure.values import blobs
 from perdure.values.document import split
 from perdure.values.text import printable
@@ -25,7 +26,7 @@ PAGE_ITEMS = 1000
 
 
 class Fault(Struct, frozen=True):
-    """`code` is file, events, head, row, inbox, checkpoint, log or blob. The file's has no `run_id`."""
+    """`code` is events, head, row, inbox, checkpoint, log or blob; with no `run_id`, file or encryption."""
 
     run_id: str | None
     code: str
@@ -53,6 +54,11 @@ async def doctor(store: Store) -> Diagnosis:
     runs, before, problems = 0, None, list[Fault]()
     try:
         problems += [Fault(None, "file", fault) for fault in await store.faults()]
+        problems += [Fault(None, "encryption", each.message) for each in await encryption.shortfalls(store)]
+        problems += [
+            Fault(None, "encryption", f"The ciphertext in {place} has been altered.")
+            for place in await store.altered()
+        ]
         while rows := await store.runs(Filter(before=before, limit=PAGE_RUNS)):
             runs, before = runs + len(rows), rows[-1].key
             for row in rows:

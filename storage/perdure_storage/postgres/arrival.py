@@ -8,9 +8,9 @@ from typing import Self
 import msgspec
 
 from perdure_storage.errors import StorageError
-from perdure_storage.postgres import formats, locks
+from perdure_storage.postgres import formats
 from perdure_storage.postgres.address import Address
-from perdure_storage.postgres.connection import Connection, escaped
+from perdure_storage.postgres.connection import CONNECTED, Connection, escaped
 from perdure_storage.sql.session import Rows
 from perdure_storage.sql.tables import ROWS_AT_ONCE, TABLES, Table
 
@@ -33,7 +33,7 @@ class Arrival:
     async def receive(self, source: str, move_id: str, tables: AsyncIterator[Table]) -> None:
         """Store the tables and read them back, in one transaction."""
         db = self._db
-        [(alone,)] = await db.rows(f"SELECT pg_try_advisory_lock({locks.on_schema(db, locks.CONNECTED)})")
+        [(alone,)] = await db.rows(f"SELECT pg_try_advisory_lock({db.advisory(CONNECTED)})")
         if not alone:
             raise StorageError(f"{db.address} is in use. Stop what is connected to it, and copy again.")
         async with db.transaction("BEGIN; SET LOCAL statement_timeout = 0"):

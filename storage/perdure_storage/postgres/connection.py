@@ -6,8 +6,9 @@ import functools
 import itertools
 import re
 import weakref
+import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import asyncpg
 
@@ -15,12 +16,19 @@ from perdure_storage.descriptors import require_descriptor
 from perdure_storage.errors import StorageError
 from perdure_storage.postgres import pooling, stalls, wire
 from perdure_storage.postgres.address import Address
+from perdure_storage.sql.keyring import SETTING
 from perdure_storage.sql.session import Rows
+
+if TYPE_CHECKING:
+    from perdure_storage.cipher import Cipher
 
 OLDEST_POSTGRES = 13
 CLOSE_TIMEOUT_SECONDS = 5.0
 PLAN_SECONDS = 5
 """How long a statement's plan is kept. One made for a small table may not suit it once it has grown."""
+
+# What a schema's advisory locks are for. A lock on a pair of numbers never meets an owner's, which is on one.
+MIGRATING, CONNECTED, WRITING = range(0x50524400, 0x50524403)
 
 # A parameter of the same name in the URL takes the place of any of these.
 _SETTINGS = {
@@ -41,7 +49,8 @@ _SETTINGS = {
 }
 
 # All or nothing, and with its rows locked in the order of their keys, as `locks` has every writer do.
-_APPEND = """
+# It does nothing if the keys have changed since its values were sealed.
+_APPEND = f"""
 WITH change AS (
     SELECT * FROM unnest(
         ?::int8[], ?::float8[], ?::text[], ?::int8[], ?::int8[], ?::int8[], ?::float8[], ?::int8[],
@@ -50,7 +59,7 @@ WITH change AS (
         seq, at, step, steps, tool_calls, tokens, cost_usd, unpriced, key, expected, owner, urgent, posted
     )
 ), verdict AS (
-    SELECT count(DISTINCT r.key) = (SELECT count(*) FROM change) AS fits
+    SELECT count(DISTINCT r.key) = (SELECT count(*) FROM change) AND {SETTING} = ? AS fits
     FROM (SELECT * FROM change ORDER BY key) c,
         LATERAL (SELECT key, seq, owner, urgent, posted FROM runs WHERE key = c.key FOR UPDATE) r
     WHERE r.seq = c.expected AND r.owner IS NOT DISTINCT FROM c.owner
@@ -106,6 +115,7 @@ class Connection:
     def __init__(self, address: Address, driver: wire.Wire) -> None:
         self.address = address
         self.driver = driver
+        self.cipher: Cipher | None = None
         self.stand_ins = ""
         """A WITH clause for every query, while the schema has an older format."""
         self.answer_timeout_seconds = address.answer_timeout_seconds
@@ -136,10 +146,10 @@ class Connection:
             await self.driver.close(timeout=CLOSE_TIMEOUT_SECONDS)
 
     @contextlib.asynccontextmanager
-    async def transaction(self, begin: str = "BEGIN") -> AsyncIterator[None]:
+    async def transaction(self, begin: str = "BEGIN") -> AsyncIterator[int]:
+        """Yields the number of rows that the last statement of `begin` found."""
         try:
-            await self.run(begin)
-            yield
+            yield await self.run(begin)
             await self.run("COMMIT")
         except Exception:
             try:
@@ -167,7 +177,20 @@ class Connection:
     async def append(self, runs: Rows, events: Rows, logs: Rows, heads: Rows) -> bool:
         tables = ((runs, 13), (events, 5), (logs, 4), (heads, 3))
         columns = [column for rows, width in tables for column in _columns(rows, width)]
-        return bool((await self.rows(_APPEND, *columns))[0][0])
+        return bool((await self.rows(_APPEND, *columns[:13], self.setting, *columns[13:]))[0][0])
+
+    @property
+    def setting(self) -> str:
+        """The encryption setting, as this session last saw it."""
+        return self.cipher.setting if self.cipher else ""
+
+    async def exclude_writers(self) -> None:
+        # An append takes no advisory lock. But it locks the table before it takes its snapshot.
+        await self.run(f"SELECT pg_advisory_xact_lock({self.advisory(WRITING)}); LOCK runs IN EXCLUSIVE MODE")
+
+    def advisory(self, purpose: int) -> str:
+        """The arguments for an advisory lock on this schema."""
+        return f"{purpose}, {zlib.crc32(self.address.schema.encode()) >> 1}"
 
     @contextlib.contextmanager
     def unhurried(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ import itertools
 
 from perdure_storage.errors import StorageError
 from perdure_storage.postgres import changes, locks, schema, workers
-from perdure_storage.postgres.connection import Connection, Deadlock
+from perdure_storage.postgres.connection import CONNECTED, MIGRATING, WRITING, Connection, Deadlock
 
 # Older code checks the format only as it connects. So each session says which format it writes, and the
 # tables refuse any other. The condition is in the trigger, so that a good write calls no function.
@@ -26,7 +26,7 @@ async def join(db: Connection, *, create: bool = False, write: bool = False) -> 
 
     Only a session that will write migrates.
     """
-    [(free,)] = await db.rows(f"SELECT pg_try_advisory_lock_shared({locks.on_schema(db, locks.CONNECTED)})")
+    [(free,)] = await db.rows(f"SELECT pg_try_advisory_lock_shared({db.advisory(CONNECTED)})")
     if not free:
         raise StorageError(f"Runs are being copied to {db.address}. Try again when the copy has finished.")
     await declare(db)
@@ -60,7 +60,7 @@ async def migrate(db: Connection) -> None:
     [(lock_timeout,)] = await db.rows("SHOW lock_timeout")
     await db.run(
         "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
-        f" SELECT pg_advisory_xact_lock({locks.on_schema(db, locks.MIGRATING)});"
+        f" SELECT pg_advisory_xact_lock({db.advisory(MIGRATING)});"
         f" SET LOCAL lock_timeout = '{lock_timeout}'"
     )
     if (found := await _format(db)) == _newest():
@@ -99,7 +99,7 @@ async def _take_over(db: Connection, found: int) -> None:
             f"{db.address} has storage format {found}, and cannot be migrated to format {_newest()} while"
             f" an older Perdure works on it: {names}. Stop the older workers, and try again."
         )
-    await db.run(f"SELECT pg_advisory_xact_lock({locks.on_schema(db, locks.WRITING)})")
+    await db.run(f"SELECT pg_advisory_xact_lock({db.advisory(WRITING)})")
     await db.run("DROP FUNCTION IF EXISTS refuse_other_formats CASCADE")
     # An older client owns a run while it applies a command, and could never commit its release.
     await db.run(

@@ -6,18 +6,14 @@ server takes a second to notice that. So a batch locks all its rows first, in th
 their keys. The rare deadlock that is left, over a new id or a blob, is retried.
 """
 
-import zlib
 from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from perdure_storage.postgres.connection import Connection, escaped
+from perdure_storage.postgres.connection import WRITING, Connection, escaped
 from perdure_storage.records import Commit
 from perdure_storage.sql.batch import Job
 from perdure_storage.sql.session import Session, Work
-
-# What a schema's advisory locks are for. A lock on a pair of numbers never meets an owner's, which is on one.
-MIGRATING, CONNECTED, WRITING = range(0x50524400, 0x50524403)
 
 DEADLOCK_RETRIES = 10
 
@@ -31,11 +27,6 @@ class Alone:
 
     def __call__(self, db: Session) -> Coroutine[Any, Any, Any]:
         return self.work(db)
-
-
-def on_schema(db: Connection, purpose: int) -> str:
-    """The arguments for an advisory lock function."""
-    return f"{purpose}, {zlib.crc32(db.address.schema.encode()) >> 1}"
 
 
 async def hold(db: Session, owner: int) -> None:
@@ -52,7 +43,7 @@ async def dead(db: Session, owners: list[int]) -> list[int]:
 def begin(db: Connection, jobs: Sequence[Job]) -> str:
     """The statements that open a transaction for these jobs."""
     alone = any(isinstance(job, Alone) and job.run_id is None for job in jobs)
-    return f"BEGIN; SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({on_schema(db, WRITING)})"
+    return f"BEGIN; SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({db.advisory(WRITING)})"
 
 
 class Wanted(NamedTuple):

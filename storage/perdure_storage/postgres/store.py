@@ -10,10 +10,11 @@ import functools
 import os
 import platform
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from perdure_storage.errors import StorageError
+from perdure_storage.keys import Key
 from perdure_storage.postgres import formats, locks, workers
 from perdure_storage.postgres.address import Address
 from perdure_storage.postgres.connection import CLOSE_TIMEOUT_SECONDS, Connection, Deadlock, LockTimeout
@@ -22,6 +23,7 @@ from perdure_storage.postgres.notifier import Notifier
 from perdure_storage.postgres.search import search
 from perdure_storage.records import MemoryRow, Worker
 from perdure_storage.sql.batch import Batcher, Job, is_plain, run_all, run_jobs
+from perdure_storage.sql.keyring import SETTING, Keyring
 from perdure_storage.sql.session import Session, Work
 from perdure_storage.sql.store import SqlStore
 
@@ -33,8 +35,11 @@ class PostgresStore(SqlStore):
 
     death_is_certain = False
 
-    def __init__(self, address: Address, *, fsync: bool = True, create: bool = True) -> None:
+    def __init__(
+        self, address: Address, *, fsync: bool = True, create: bool = True, keys: Sequence[Key] = ()
+    ) -> None:
         self.address = address
+        self._keyring = Keyring(keys, str(address))
         self._fsync = fsync
         self._create = create
         self._owner = 0
@@ -168,7 +173,7 @@ class PostgresStore(SqlStore):
     async def _run(self, db: Connection, owner: int, jobs: list[Job]) -> list[Any]:
         for _ in range(locks.DEADLOCK_RETRIES):
             with contextlib.suppress(Deadlock):
-                results = await _run_batch(db, owner, jobs)
+                results = await _run_batch(db, self._keyring, owner, jobs)
                 self._notifier.announce()
                 return results
             await asyncio.sleep(random.uniform(0, 0.05))
@@ -180,7 +185,9 @@ class PostgresStore(SqlStore):
         results: list[Any] = []
         while len(results) < len(works):
             try:
-                async with db.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"):
+                async with _transaction(
+                    db, self._keyring, "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+                ):
                     if db.stand_ins:  # The schema may have been migrated since the last read.
                         await formats.read_as_it_is(db)
                     for work in works[len(results) :]:
@@ -196,6 +203,7 @@ class PostgresStore(SqlStore):
         if self._reader is None or self._reader.lost:
             async with Connection.opening(self.address) as db:
                 await formats.join(db, create=create)
+                await self._keyring.enter(db)
                 await self._notifier.listen(db)
                 # The best index for a list of runs depends on the values asked for.
                 await db.run("SET plan_cache_mode = force_custom_plan")
@@ -209,6 +217,9 @@ class PostgresStore(SqlStore):
             try:
                 async with Connection.opening(self.address, fsync=self._fsync) as db:
                     await formats.join(db, write=True)
+                    with db.unhurried():
+                        async with db.transaction():
+                            await self._keyring.enter(db, writing=True)
                     await locks.hold(db, self._owner)
                     if self._agents:
                         worker = Worker(self._owner, platform.node(), os.getpid(), self._agents)
@@ -225,20 +236,32 @@ class PostgresStore(SqlStore):
             raise StorageError(f"{self.address} has been closed.")
 
 
-async def _run_batch(db: Connection, owner: int, jobs: list[Job]) -> list[Any]:
+@contextlib.asynccontextmanager
+async def _transaction(
+    db: Connection, keyring: Keyring, begin: str, *, writing: bool = False
+) -> AsyncIterator[None]:
+    """Check the keys in the same round trip that begins it."""
+    changed = f"SELECT WHERE convert_to({SETTING}, 'UTF8') <> decode('{db.setting.encode().hex()}', 'hex')"
+    async with db.transaction(f"{begin}; {changed}") as rows:
+        if rows:
+            await keyring.enter(db, writing=writing)
+        yield
+
+
+async def _run_batch(db: Connection, keyring: Keyring, owner: int, jobs: list[Job]) -> list[Any]:
     """Try the batch whole, which takes fewer round trips, and job by job only if one is refused."""
     try:
         if all(map(is_plain, jobs)):
             return await run_all(db, owner, jobs)  # One statement, and so a transaction by itself.
-        async with db.transaction(locks.begin(db, jobs)):
+        async with _transaction(db, keyring, locks.begin(db, jobs), writing=True):
             await locks.take_rows(db, jobs)
             return await run_all(db, owner, jobs)
     except StorageError:
         raise
     except Exception as refusal:
-        if len(jobs) == 1:
+        if len(jobs) == 1 and not is_plain(jobs[0]):  # A plain one may only have had the wrong key.
             return [refusal]
-    async with db.transaction(locks.begin(db, jobs)):
+    async with _transaction(db, keyring, locks.begin(db, jobs), writing=True):
         with contextlib.suppress(ValueError):  # An id that cannot even be sent fails its own job, below.
             await locks.take_rows(db, jobs)
         return await run_jobs(db, owner, jobs)

@@ -7,7 +7,7 @@ someone must come back to, and a run that merely waits costs nothing.
 from collections.abc import Collection, Sequence
 
 from perdure_storage.records import Stored, Want
-from perdure_storage.sql import queries
+from perdure_storage.sql import payloads, queries
 from perdure_storage.sql.session import Session, marks, slices
 from perdure_storage.sql.waking import due_since
 
@@ -77,7 +77,7 @@ async def _take(db: Session, owner: int, keys: list[int], now: float) -> list[St
         f" RETURNING {queries.COLUMNS}",
         *(owner, *keys, now),
     )
-    rows = {row[0]: queries.run_row(row) for row in taken}
+    rows = {row[0]: queries.run_row(db, row) for row in taken}
     return [await queries.complete(db, rows[key]) for key in keys if key in rows]
 
 
@@ -119,9 +119,10 @@ async def set_aside(
     db: Session, owner: int, run_id: str, status: str, reason: str, message: str
 ) -> int | None:
     """The run's key, if it was ours."""
-    found = await db.rows(
-        "UPDATE runs SET owner = NULL, status = ?, reason = ?, message = ? WHERE id = ? AND owner = ?"
-        " RETURNING key",
-        *(status, reason, message, run_id, owner),
-    )
+    found = await db.rows(f"SELECT key FROM runs WHERE id = ? AND owner = ? {db.for_update}", run_id, owner)
+    for (key,) in found:
+        await db.run(
+            "UPDATE runs SET owner = NULL, status = ?, reason = ?, message = ? WHERE key = ?",
+            *(status, reason, payloads.MESSAGE.seal(db, message, key), key),
+        )
     return found[0][0] if found else None

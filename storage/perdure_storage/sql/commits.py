@@ -6,9 +6,10 @@ import msgspec
 
 from perdure_storage.errors import Exists, Forgotten, Stale
 from perdure_storage.records import Commit, Extras, Guard, InboxRow, NewRun, Notices, Post, Receipt, Stored
-from perdure_storage.sql import agents, memory, once, permits, queries, tagging, tombstones
+from perdure_storage.sql import agents, memory, once, payloads, permits, queries, tagging, tombstones
 from perdure_storage.sql.delivery import deliver, deliver_below
-from perdure_storage.sql.session import KEY_OF, Session, Work, marks, slices
+from perdure_storage.sql.session import KEY_OF, Rows, Session, Work, marks, slices
+from perdure_storage.sql.tables import ROWS_AT_ONCE
 from perdure_storage.sql.waking import at_once
 
 CHARGE = (
@@ -31,9 +32,17 @@ async def append_all(db: Session, owner: int, commits: Sequence[Commit]) -> None
         for at in [c.at if c.events else None]  # With no events, `updated_at` stays as it is.
     ]
     # A bytearray is faster to bind: for bytes, sqlite3 first searches for an adapter.
-    events = [(c.key, seq, at, kind, bytearray(body)) for c in commits for seq, at, kind, body in c.events]
+    events: Rows = [
+        (c.key, seq, at, kind, bytearray(body)) for c in commits for seq, at, kind, body in c.events
+    ]
     logs = [(c.key, *row) for c in commits for row in c.logs]
     heads = [(c.key, c.seq + len(c.events), c.head) for c in commits if c.head]
+    if db.cipher:
+        events = [
+            (k, n, at, kind, payloads.EVENT.seal(db, body, k, n, kind)) for k, n, at, kind, body in events
+        ]
+        logs = [(k, log, n, payloads.LOG.seal(db, body, k, log, n)) for k, log, n, body in logs]
+        heads = [(k, n, payloads.HEAD.seal(db, body, k, n)) for k, n, body in heads]
     if not await db.append(runs, events, logs, heads):
         raise Stale("the run has another owner, has moved on, or has unread commands")
 
@@ -55,12 +64,12 @@ async def create(db: Session, owner: int, run: NewRun) -> int:
     made = await db.rows(
         "INSERT INTO runs (id, agent, fingerprint, owner, parent, attached, origin, tags, created_at,"
         " updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING RETURNING key",
-        *(run.id, run.agent, run.fingerprint, owner, run.parent, int(run.attached)),
-        *(run.origin, _encode(tags) if tags else None, at, at),
+        *(run.id, run.agent, payloads.FINGERPRINT.seal(db, run.fingerprint, run.id), owner, run.parent),
+        *(int(run.attached), run.origin, _encode(tags) if tags else None, at, at),
     )
     table, names = ("tombstones", tombstones.names(run.id)) if made else ("runs", (run.id,))
     if taken := await db.rows(f"SELECT fingerprint FROM {table} WHERE id IN ({marks(names)})", *names):
-        raise Exists(run.id, taken[0][0])
+        raise Exists(run.id, payloads.FINGERPRINT.open(db, taken[0][0], run.id))
     if not made:  # The run that held the id has been deleted since.
         return await create(db, owner, run)
     key: int = made[0][0]
@@ -99,7 +108,10 @@ async def post(db: Session, owner: int, post: Post, check: Callable[[Stored], bo
         sql = "INSERT INTO message_ids (run, id, seq) VALUES (?, ?, ?)"
         await db.run(sql, row.key, post.message_id, row.seq)
     posted = InboxRow(row.posted + 1, post.at, post.body)
-    await db.run("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", row.key, *posted)
+    await db.run(
+        "INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)",
+        *(row.key, posted.position, post.at, payloads.COMMAND.seal(db, post.body, row.key, posted.position)),
+    )
     await db.run(
         "UPDATE runs SET posted = ?, urgent = coalesce(?, urgent), owner = coalesce(owner, ?), wake_at = NULL"
         " WHERE key = ?",
@@ -119,7 +131,7 @@ async def _update_row(db: Session, commit: Commit, extras: Extras) -> None:
         changes |= {
             "status": now.status,
             "reason": now.reason,
-            "message": now.message,
+            "message": payloads.MESSAGE.seal(db, now.message, commit.key),
             "version": now.version,
             "deaths": now.deaths,
             "ended_at": commit.at if now.ended else None,
@@ -162,10 +174,13 @@ async def _attach(db: Session, commit: Commit, extras: Extras) -> None:
     await _link(db, commit.key, extras.blobs, artifact=False)
     await _link(db, commit.key, extras.artifacts, artifact=True)
     if extras.requests:
-        rows = [(id_, commit.key, commit.at, body, role) for id_, body, role in extras.requests]
+        rows = [
+            (id_, commit.key, commit.at, payloads.REQUEST.seal(db, body, id_), role)
+            for id_, body, role in extras.requests
+        ]
         await db.run_many("INSERT INTO requests (id, run, at, body, approvers) VALUES (?, ?, ?, ?, ?)", rows)
     if extras.decisions:
-        decisions = [(body, id_) for id_, body in extras.decisions]
+        decisions = [(payloads.DECISION.seal(db, body, id_), id_) for id_, body in extras.decisions]
         await db.run_many("UPDATE requests SET decision = ? WHERE id = ?", decisions)
     for change in extras.memories:
         if change.row:
@@ -191,7 +206,7 @@ async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) ->
         await db.run_many(
             "INSERT INTO links (sha256, run, artifact) SELECT CAST(? AS TEXT), key, 0 FROM runs WHERE id = ?"
             " ON CONFLICT DO NOTHING",
-            [(sha256, run_id) for run_id, sha256 in extras.lent],
+            [(payloads.mask(db, sha256), run_id) for run_id, sha256 in extras.lent],
         )
     for body in extras.broadcasts:
         await deliver(db, commit.at, body, f"{_DESCENDANTS} AND ended_at IS NULL", commit.key)
@@ -203,20 +218,25 @@ async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) ->
 
 
 async def _link(db: Session, key: int, blobs: Mapping[str, bytes | None], *, artifact: bool) -> None:
-    if new := [(sha256, body) for sha256, body in blobs.items() if body is not None]:
+    blobs = {payloads.mask(db, sha256): body for sha256, body in blobs.items()}
+    if new := [
+        (name, payloads.BLOB.seal(db, body, name)) for name, body in blobs.items() if body is not None
+    ]:
         await db.run_many("INSERT INTO blobs (sha256, body) VALUES (?, ?) ON CONFLICT DO NOTHING", new)
     if blobs:
-        links = [(key, sha256, int(artifact)) for sha256 in blobs]
+        links = [(key, name, int(artifact)) for name in blobs]
         sql = "INSERT INTO links (run, sha256, artifact) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
         await db.run_many(sql, links)
 
 
 async def _copy_origin(db: Session, key: int, origin: str, logs: Mapping[str, int]) -> None:
-    await db.run_many(
-        "INSERT INTO logs (run, log, position, body) SELECT CAST(? AS BIGINT), log, position, body"
-        f" FROM logs WHERE run = {KEY_OF} AND log = ? AND position < ?",
-        [(key, origin, log, length) for log, length in logs.items()],
-    )
+    for log, length in logs.items():
+        for start in range(0, length, ROWS_AT_ONCE):
+            items = await queries.log_items(db, origin, log, start, min(start + ROWS_AT_ONCE, length))
+            await db.run_many(
+                "INSERT INTO logs (run, log, position, body) VALUES (?, ?, ?, ?)",
+                [(key, log, at, payloads.LOG.seal(db, body, key, log, at)) for at, body in items],
+            )
     await db.run(
         "INSERT INTO links (run, sha256, artifact)"
         f" SELECT CAST(? AS BIGINT), sha256, artifact FROM links WHERE run = {KEY_OF}",

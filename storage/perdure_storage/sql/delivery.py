@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from perdure_storage.sql import payloads
 from perdure_storage.sql.session import Session, marks, slices
 from perdure_storage.sql.waking import at_once
 
@@ -34,6 +35,8 @@ async def deliver(
     """Whether any run was reached."""
     sql = f"{_DELIVER} WHERE {where} RETURNING key, posted"
     if reached := await db.rows(sql, int(urgent), at_once(at), *parameters):
-        rows = [(key, position, at, body) for key, position in reached]
+        rows = [
+            (key, position, at, payloads.COMMAND.seal(db, body, key, position)) for key, position in reached
+        ]
         await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", rows)
     return bool(reached)

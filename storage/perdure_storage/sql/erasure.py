@@ -16,7 +16,7 @@ async def family(db: Session, tags: Mapping[str, str], run_ids: Sequence[str]) -
     if tags:
         tagged, values = tagging.matching(tags)
         sql = f"SELECT {queries.COLUMNS} FROM runs WHERE key IN ({tagged})"
-        rows += map(queries.run_row, await db.rows(sql, *values))
+        rows += [queries.run_row(db, row) for row in await db.rows(sql, *values)]
     found = {row.id: row for row in rows}
     # A run that has been deleted may have left forks and notices.
     sources = dict.fromkeys(run_ids, 0) | {row.id: row.key for row in rows}

@@ -7,7 +7,10 @@ the run's tombstone.
 
 from collections.abc import Sequence
 
+import msgspec
+
 from perdure_storage.records import KeyChange
+from perdure_storage.sql import payloads
 from perdure_storage.sql.delivery import deliver
 from perdure_storage.sql.session import Session, marks, slices
 
@@ -16,6 +19,7 @@ _WAITERS = "key IN (SELECT run FROM once_waiters WHERE hash = ?)"
 
 
 async def change(db: Session, run: int, now: float, what: KeyChange) -> None:
+    what = msgspec.structs.replace(what, hash=payloads.mask(db, what.hash))
     mine = f"run_id = {_RUN_ID} AND operation = ?", run, what.operation
     match what.action:
         case "look" | "take":
@@ -26,8 +30,8 @@ async def change(db: Session, run: int, now: float, what: KeyChange) -> None:
             if await db.run(f"DELETE FROM once_keys WHERE {mine[0]} AND hash = ?", *mine[1:], what.hash):
                 await _deliver(db, now, what.if_free, _WAITERS, what.hash)
         case "settle":
-            sql = f"UPDATE once_keys SET answer = ?, blobs = ? WHERE {mine[0]}"
-            await db.run(sql, what.answer, " ".join(what.blobs), *mine[1:])
+            for (hash_,) in await db.rows(f"SELECT hash FROM once_keys WHERE {mine[0]}", *mine[1:]):
+                await _store_answer(db, hash_, what.answer, what.blobs)
             await _tell(db, now, what.answer, what.blobs, _WAITERS, what.hash)
             await db.run("DELETE FROM once_waiters WHERE hash = ?", what.hash)
         case "undo":
@@ -36,13 +40,14 @@ async def change(db: Session, run: int, now: float, what: KeyChange) -> None:
 
 async def forget_results(db: Session, run_id: str, now: float) -> None:
     """The run's payloads are going. Its keys stay, and say that."""
-    sql = "UPDATE once_keys SET answer = if_pruned, blobs = '' WHERE run_id = ? RETURNING hash, if_pruned"
-    for hash_, if_pruned in await db.rows(sql, run_id):
+    for hash_, stored in await db.rows("SELECT hash, if_pruned FROM once_keys WHERE run_id = ?", run_id):
+        if_pruned = payloads.ANSWER_IF_PRUNED.open(db, stored, hash_)
+        await _store_answer(db, hash_, if_pruned, ())
         await _deliver(db, now, if_pruned, _WAITERS, hash_)
 
 
 async def holder(db: Session, hash_: str) -> str | None:
-    found = await db.rows("SELECT run_id FROM once_keys WHERE hash = ?", hash_)
+    found = await db.rows("SELECT run_id FROM once_keys WHERE hash = ?", payloads.mask(db, hash_))
     return found[0][0] if found else None
 
 
@@ -51,13 +56,22 @@ async def free(db: Session, run_ids: Sequence[str]) -> None:
         await db.run(f"DELETE FROM once_keys WHERE run_id IN ({marks(ids)})", *ids)
 
 
+async def _store_answer(db: Session, hash_: str, answer: bytes, blobs: Sequence[str]) -> None:
+    await db.run(
+        "UPDATE once_keys SET answer = ?, blobs = ? WHERE hash = ?",
+        payloads.ANSWER.seal(db, answer, hash_),
+        payloads.ANSWER_BLOBS.seal(db, " ".join(blobs), hash_),
+        hash_,
+    )
+
+
 async def _ask(db: Session, run: int, now: float, what: KeyChange) -> None:
     waiter = what.hash, run, what.operation
     while True:
         if what.action == "take" and await db.run(
             f"INSERT INTO once_keys (hash, run_id, operation, if_pruned) VALUES (?, {_RUN_ID}, ?, ?)"
             " ON CONFLICT DO NOTHING",
-            *(*waiter, what.if_pruned),
+            *(*waiter, payloads.ANSWER_IF_PRUNED.seal(db, what.if_pruned, what.hash)),
         ):
             await db.run("DELETE FROM once_waiters WHERE hash = ? AND run = ? AND operation = ?", *waiter)
             await _deliver(db, now, what.if_taken, "key = ?", run)
@@ -69,7 +83,9 @@ async def _ask(db: Session, run: int, now: float, what: KeyChange) -> None:
         if found or what.action == "look":  # Or else its holder has left it since the insert.
             break
     if found and found[0][0] is not None:
-        await _tell(db, now, found[0][0], found[0][1].split(), "key = ?", run)
+        answer = payloads.ANSWER.open(db, found[0][0], what.hash)
+        blobs = payloads.ANSWER_BLOBS.open(db, found[0][1], what.hash)
+        await _tell(db, now, answer, [] if blobs is payloads.DAMAGED_TEXT else blobs.split(), "key = ?", run)
         return
     sql = "INSERT INTO once_waiters (hash, run, operation) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     await db.run(sql, *waiter)
@@ -84,7 +100,7 @@ async def _tell(
         await db.run(
             "INSERT INTO links (sha256, run, artifact) SELECT CAST(? AS TEXT), key, 0 FROM runs"
             f" WHERE {where} ON CONFLICT DO NOTHING",
-            *(sha256, value),
+            *(payloads.mask(db, sha256), value),
         )
 
 

@@ -16,25 +16,40 @@ from perdure_storage.records import (
     Stored,
     Usage,
 )
-from perdure_storage.sql import tagging
-from perdure_storage.sql.session import KEY_OF, Session, marks, slices
+from perdure_storage.sql import payloads, tagging
+from perdure_storage.sql.session import KEY_OF, Rows, Session, marks, slices
 
 _USAGE = "steps, tool_calls, tokens, cost_usd, unpriced"
 COLUMNS = (
     "key, id, agent, version, status, reason, message, step, seq, owner, wake_at, posted, read, deaths,"
     f" parent, origin, created_at, updated_at, tags, {_USAGE}"
 )
-_EVENTS = "SELECT seq, at, kind, body FROM events"
+_EVENTS = "SELECT run, seq, at, kind, body FROM events"
 _REQUESTS = "SELECT q.id, r.id, q.body, q.decision FROM requests q JOIN runs r ON r.key = q.run"
 _allowance = msgspec.json.Decoder(Allowance).decode
 
 
-def run_row(columns: Sequence[Any]) -> RunRow:
+def run_row(db: Session, columns: Sequence[Any]) -> RunRow:
     values = list(columns)
+    values[6] = payloads.MESSAGE.open(db, values[6], values[0])
     values[18:] = _tags(values[18]) if values[18] else {}, _usage(values[19:])
     if values[10] and values[10] < 0:
         values[10] = 0.0  # Due at once. See `waking`.
     return RunRow(*values)
+
+
+def _events(db: Session, found: Rows) -> list[EventRow]:
+    opened = payloads.EVENT.open
+    return [EventRow(seq, at, kind, opened(db, body, run, seq, kind)) for run, seq, at, kind, body in found]
+
+
+def _requests(db: Session, found: Rows) -> list[RequestRow]:
+    return [
+        RequestRow(
+            id_, run_id, payloads.REQUEST.open(db, body, id_), payloads.DECISION.open(db, decision, id_)
+        )
+        for id_, run_id, body, decision in found
+    ]
 
 
 def _tags(stored: bytes) -> dict[str, str]:
@@ -51,7 +66,7 @@ def _usage(columns: Sequence[Any]) -> Usage:
 
 async def row(db: Session, run_id: str, *, lock: bool = False) -> RunRow | None:
     found = await db.rows(f"SELECT {COLUMNS} FROM runs WHERE id = ? {db.for_update if lock else ''}", run_id)
-    return run_row(found[0]) if found else None
+    return run_row(db, found[0]) if found else None
 
 
 async def load(db: Session, run_id: str, known: int | None = None) -> Stored | None:
@@ -64,14 +79,18 @@ async def complete(db: Session, row: RunRow, *, with_unread: bool = True, whole:
     stored = Stored(row, None, [], [], [])
     if whole:
         heads = await db.rows("SELECT seq, body FROM heads WHERE run = ?", row.key)
-        seq, stored.head = heads[0] if heads else (0, None)
+        seq, head = heads[0] if heads else (0, None)
+        stored.head = payloads.HEAD.open(db, head, row.key, seq)
         if seq < row.seq:
             tail = await db.rows(f"{_EVENTS} WHERE run = ? AND seq > ? ORDER BY seq", row.key, seq)
-            stored.events = list(map(EventRow._make, tail))
+            stored.events = _events(db, tail)
         stored.tags = await tagging.of(db, row.key)
     if with_unread and row.posted > row.read:
         sql = "SELECT position, at, body FROM inbox WHERE run = ? ORDER BY position"
-        stored.unread = list(map(InboxRow._make, await db.rows(sql, row.key)))
+        stored.unread = [
+            InboxRow(position, at, payloads.COMMAND.open(db, body, row.key, position))
+            for position, at, body in await db.rows(sql, row.key)
+        ]
     if row.parent is not None:
         stored.ancestors = [account for account in await accounts(db, row.key) if account.run_id != row.id]
     return stored
@@ -90,7 +109,7 @@ async def accounts(db: Session, key: int) -> list[Account]:
 
 async def rows(db: Session, run_ids: Sequence[str]) -> list[RunRow]:
     return [
-        run_row(row)
+        run_row(db, row)
         for ids in slices(run_ids)
         for row in await db.rows(f"SELECT {COLUMNS} FROM runs WHERE id IN ({marks(ids)})", *ids)
     ]
@@ -128,7 +147,7 @@ async def _runs(db: Session, where: Filter, status: str | None) -> list[RunRow]:
     condition = " AND ".join(test for test, _ in tests) or "TRUE"
     sql = f"SELECT {COLUMNS} FROM {source} WHERE {condition} ORDER BY {order} DESC LIMIT ?"
     found = await db.rows(sql, *(value for _, values in tests for value in values), where.limit)
-    return list(map(run_row, found))
+    return [run_row(db, row) for row in found]
 
 
 async def events(
@@ -139,39 +158,47 @@ async def events(
         f"{_EVENTS} WHERE run = {KEY_OF} AND seq > ? AND seq <= ? {of_kind} ORDER BY seq LIMIT ?",
         *(run_id, after, _or_all(until), *kinds, _or_all(limit)),
     )
-    return list(map(EventRow._make, found))
+    return _events(db, found)
 
 
 async def events_at(db: Session, run_id: str, seqs: Sequence[int]) -> list[EventRow]:
-    return [
-        EventRow._make(row)
+    found = [
+        row
         for some in slices(sorted(seqs))
         for row in await db.rows(
             f"{_EVENTS} WHERE run = {KEY_OF} AND seq IN ({marks(some)}) ORDER BY seq", run_id, *some
         )
     ]
+    return _events(db, found)
 
 
 async def log(db: Session, run_id: str, log: str, start: int, stop: int) -> list[bytes]:
+    return [body for _, body in await log_items(db, run_id, log, start, stop)]
+
+
+async def log_items(db: Session, run_id: str, log: str, start: int, stop: int) -> list[tuple[int, bytes]]:
     found = await db.rows(
-        f"SELECT body FROM logs WHERE run = {KEY_OF} AND log = ? AND position >= ? AND position < ?"
-        " ORDER BY position",
+        f"SELECT run, position, body FROM logs WHERE run = {KEY_OF} AND log = ?"
+        " AND position >= ? AND position < ? ORDER BY position",
         *(run_id, log, start, stop),
     )
-    return [row[0] for row in found]
+    return [(position, payloads.LOG.open(db, body, run, log, position)) for run, position, body in found]
 
 
 async def blobs(db: Session, hashes: Collection[str]) -> dict[str, bytes]:
+    named = {payloads.mask(db, sha256): sha256 for sha256 in hashes}
     return {
-        row[0]: row[1]
-        for some in slices(hashes)
-        for row in await db.rows(f"SELECT sha256, body FROM blobs WHERE sha256 IN ({marks(some)})", *some)
+        named[name]: payloads.BLOB.open(db, body, name)
+        for some in slices(named)
+        for name, body in await db.rows(
+            f"SELECT sha256, body FROM blobs WHERE sha256 IN ({marks(some)})", *some
+        )
     }
 
 
 async def request(db: Session, request_id: str) -> RequestRow | None:
     found = await db.rows(f"{_REQUESTS} WHERE q.id = ?", request_id)
-    return RequestRow._make(found[0]) if found else None
+    return _requests(db, found)[0] if found else None
 
 
 async def requests(
@@ -187,16 +214,14 @@ async def requests(
         values += roles
     ending = f"{' AND '.join(tests)} ORDER BY q.key LIMIT ?"
     if run_id is None:
-        return list(
-            map(RequestRow._make, await db.rows(f"{_REQUESTS} WHERE {ending}", *values, _or_all(limit)))
-        )
+        return _requests(db, await db.rows(f"{_REQUESTS} WHERE {ending}", *values, _or_all(limit)))
     sql = (
         "WITH RECURSIVE family (key, id) AS (SELECT key, id FROM runs WHERE id = ?"
         " UNION SELECT r.key, r.id FROM runs r JOIN family ON r.parent = family.id)"
         " SELECT q.id, family.id, q.body, q.decision FROM family CROSS JOIN requests q"
         f" WHERE q.run = family.key AND {ending}"
     )
-    return list(map(RequestRow._make, await db.rows(sql, run_id, *values, _or_all(limit))))
+    return _requests(db, await db.rows(sql, run_id, *values, _or_all(limit)))
 
 
 async def tags(db: Session, run_ids: Collection[str]) -> dict[str, dict[str, str]]:

@@ -10,7 +10,7 @@ import msgspec
 
 from perdure_storage.errors import Exists
 from perdure_storage.records import NewRun, Revision, ScheduleRow
-from perdure_storage.sql import commits, upkeep
+from perdure_storage.sql import commits, payloads, upkeep
 from perdure_storage.sql.session import Session, marks
 
 Tick = Callable[[ScheduleRow, bool], Revision]
@@ -24,7 +24,7 @@ _LISTED = _COLUMNS.replace("body", "NULL")
 
 
 async def listing(db: Session) -> list[ScheduleRow]:
-    return [_row(row) for row in await db.rows(f"SELECT {_LISTED} FROM schedules ORDER BY id")]
+    return [_row(db, row) for row in await db.rows(f"SELECT {_LISTED} FROM schedules ORDER BY id")]
 
 
 async def due(db: Session, agents: Collection[str]) -> float | None:
@@ -66,7 +66,7 @@ async def revise(
     while (row := await _lock(db, schedule_id)) is None:
         first = change(None)
         sql = f"INSERT INTO schedules ({_COLUMNS}) VALUES ({marks(_FIELDS)}) ON CONFLICT DO NOTHING"
-        if await db.run(sql, *_values(first.row)):
+        if await db.run(sql, *_stored(db, first.row)):
             return first
     revised, runs = change(row)
     started = []
@@ -87,7 +87,7 @@ async def delete(db: Session, schedule_id: str) -> None:
 
 async def _lock(db: Session, schedule_id: str) -> ScheduleRow | None:
     found = await db.rows(f"SELECT {_COLUMNS} FROM schedules WHERE id = ? {db.for_update}", schedule_id)
-    return _row(found[0]) if found else None
+    return _row(db, found[0]) if found else None
 
 
 async def _must_wait(db: Session, row: ScheduleRow) -> bool:
@@ -107,8 +107,8 @@ async def _start(db: Session, owner: int, schedule_id: str, run: NewRun) -> None
 
 
 async def _update(db: Session, before: ScheduleRow, after: ScheduleRow) -> None:
-    columns = zip(_FIELDS, _values(before), _values(after), strict=True)
-    if changed := {name: new for name, old, new in columns if old != new}:
+    columns = zip(_FIELDS, _values(before), _values(after), _stored(db, after), strict=True)
+    if changed := {name: stored for name, old, new, stored in columns if old != new}:
         settings = ", ".join(f"{name} = ?" for name in changed)
         await db.run(f"UPDATE schedules SET {settings} WHERE id = ?", *changed.values(), before.id)
 
@@ -117,8 +117,11 @@ def _values(row: ScheduleRow) -> list[object]:
     return [int(value) if isinstance(value, bool) else value for value in msgspec.structs.astuple(row)]
 
 
-def _row(columns: Sequence[Any]) -> ScheduleRow:
+def _stored(db: Session, row: ScheduleRow) -> list[object]:
+    return _values(msgspec.structs.replace(row, body=payloads.SCHEDULE.seal(db, row.body, row.id)))
+
+
+def _row(db: Session, columns: Sequence[Any]) -> ScheduleRow:
     row = ScheduleRow(*columns)
-    return msgspec.structs.replace(
-        row, body=row.body or b"", overlapping=bool(row.overlapping), paused=bool(row.paused)
-    )
+    body = payloads.SCHEDULE.open(db, row.body, row.id) or b""
+    return msgspec.structs.replace(row, body=body, overlapping=bool(row.overlapping), paused=bool(row.paused))

@@ -1,7 +1,10 @@
 """An open transaction, as the verbs see it."""
 
 from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from perdure_storage.cipher import Cipher
 
 T = TypeVar("T")
 Rows = Sequence[Sequence[Any]]
@@ -20,6 +23,11 @@ class Session(Protocol):
     """Ends a SELECT whose rows must not change before the transaction ends."""
     skip_locked: str
     """The same, passing over the rows that others hold."""
+    cipher: "Cipher | None"
+    """Set by `keyring` as the transaction begins, and used through `payloads`."""
+
+    async def exclude_writers(self) -> None:
+        """Wait for every other transaction that writes, and keep new ones out until this one ends."""
 
     async def rows(self, sql: str, *parameters: object) -> Sequence[Any]: ...
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from perdure_storage.errors import StorageError
 from perdure_storage.records import (
@@ -11,6 +11,7 @@ from perdure_storage.records import (
     Backup,
     Commit,
     Discard,
+    Encryption,
     EventRow,
     Filter,
     MemoryRow,
@@ -20,6 +21,7 @@ from perdure_storage.records import (
     Parking,
     Post,
     Receipt,
+    Rekeyed,
     RequestRow,
     Revision,
     RunRow,
@@ -44,7 +46,11 @@ from perdure_storage.sql import (
     upkeep,
 )
 from perdure_storage.sql.batch import Batcher
+from perdure_storage.sql.keyring import Keyring
 from perdure_storage.sql.session import Session, Work
+
+if TYPE_CHECKING:
+    from perdure_storage.cipher import Cipher
 
 T = TypeVar("T")
 
@@ -53,6 +59,7 @@ class SqlStore(ABC):
     """Binds each verb to a transaction. A subclass brings connections, liveness and search."""
 
     _batcher: Batcher
+    _keyring: Keyring
 
     @property
     @abstractmethod
@@ -233,7 +240,11 @@ class SqlStore(ABC):
     async def memories(self, scope: str, words: Sequence[str] | None, limit: int) -> list[MemoryRow]:
         if words is None:
             return await self._read(lambda db: memory.newest(db, scope, limit))
-        return await self._read(lambda db: self._search(db, scope, words, limit)) if words else []
+        if not words:
+            return []
+        return await self._read(
+            lambda db: (memory.scan if db.cipher else self._search)(db, scope, words, limit)
+        )
 
     async def aged(self, until: float, after: int, limit: int) -> list[Aged]:
         return await self._read(lambda db: upkeep.aged(db, until, after, limit))
@@ -277,6 +288,43 @@ class SqlStore(ABC):
 
     async def links(self, key: int) -> list[str]:
         return await self._read(lambda db: upkeep.links(db, key))
+
+    @property
+    def cipher(self) -> "Cipher | None":
+        return self._keyring.latest
+
+    async def encryption(self) -> Encryption | None:
+        if not self._keyring.keys:
+            return None
+        from perdure_storage.sql import rekey
+
+        async def work(db: Session) -> Encryption:
+            return db.cipher.record if db.cipher else Encryption("", plain=await rekey.holds_data(db))
+
+        return await self._read(work)
+
+    async def altered(self) -> list[str]:
+        if not self._keyring.keys:
+            return []
+        from perdure_storage.sql import rekey
+
+        return await rekey.altered(self._read)
+
+    async def rekey(self) -> Rekeyed:
+        if not self._keyring.keys:
+            raise StorageError(
+                "A rekey needs a key. Make one with `perdure keygen`, and give it in keys= or PERDURE_KEYS."
+            )
+        from perdure_storage.sql import rekey
+
+        return await rekey.rekey(self._keyring.keys[0], self._write, self._write_alone, self._scour)
+
+    async def _scour(self, plain: bool) -> None:
+        """Leave no copy of what a rekey has replaced, which may have been `plain`."""
+        if plain:
+            await self.compact_memory_index()
+            await self.compact(float("inf"))
+        await self.reclaim()
 
     # These apply only to SQLite, since a server looks after its own files.
 

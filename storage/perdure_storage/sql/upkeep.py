@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from perdure_storage.records import Aged, Discard, Rewrite, RunRow, Usage, Use
-from perdure_storage.sql import once, permits, tagging
+from perdure_storage.sql import once, payloads, permits, tagging
 from perdure_storage.sql.session import Session, marks, slices
 from perdure_storage.sql.tombstones import names
 
@@ -36,11 +36,15 @@ WHERE id <> ? ORDER BY until DESC NULLS FIRST LIMIT 1
 async def aged(db: Session, until: float, after: int, limit: int) -> list[Aged]:
     found = await db.rows(
         "SELECT key, id, parent, ended_at, (SELECT body FROM events WHERE run = key AND seq = 1),"
+        " (SELECT kind FROM events WHERE run = key AND seq = 1),"
         " (SELECT count(*) FROM links WHERE run = key AND artifact = 1)"
         " FROM runs WHERE key > ? AND ended_at <= ? ORDER BY key LIMIT ?",
         *(after, until, limit),
     )
-    return list(map(Aged._make, found))
+    return [
+        Aged(key, id_, parent, ended_at, payloads.EVENT.open(db, first, key, 1, kind), artifacts)
+        for key, id_, parent, ended_at, first, kind, artifacts in found
+    ]
 
 
 async def last_use(db: Session, run_id: str) -> Use | None:
@@ -116,13 +120,27 @@ async def remove(db: Session, row: RunRow, now: float) -> None:
 
 
 async def _rewrite(db: Session, key: int, seq: int, new: Rewrite) -> None:
-    events = [(body, key, at_seq) for at_seq, body in new.events.items()]
+    events = [
+        (payloads.EVENT.seal(db, new.events[at], key, at, kind), key, at)
+        for at, kind in await db.rows("SELECT seq, kind FROM events WHERE run = ?", key)
+        if at in new.events
+    ]
     await db.run_many("UPDATE events SET body = ? WHERE run = ? AND seq = ?", events)
-    requests = [(request.body, request.decision, request.id) for request in new.requests]
+    requests = [
+        (payloads.REQUEST.seal(db, body, id_), payloads.DECISION.seal(db, decision, id_), id_)
+        for id_, _, body, decision in new.requests
+    ]
     await db.run_many("UPDATE requests SET body = ?, decision = ? WHERE id = ?", requests)
     await db.run_many("DELETE FROM logs WHERE run = ? AND log = ?", [(key, log) for log in new.emptied_logs])
-    await db.run("UPDATE heads SET seq = ?, body = ? WHERE run = ?", seq, new.head, key)
-    await db.run("UPDATE runs SET message = ? WHERE key = ?", new.message, key)
+    await db.run(
+        "UPDATE heads SET seq = ?, body = ? WHERE run = ?",
+        seq,
+        payloads.HEAD.seal(db, new.head, key, seq),
+        key,
+    )
+    await db.run(
+        "UPDATE runs SET message = ? WHERE key = ?", payloads.MESSAGE.seal(db, new.message, key), key
+    )
 
 
 async def tombstones(db: Session, until: float) -> int:
@@ -171,4 +189,5 @@ async def _discarded_usage(db: Session) -> Usage:
 
 
 async def links(db: Session, key: int) -> list[str]:
-    return [row[0] for row in await db.rows("SELECT DISTINCT sha256 FROM links WHERE run = ?", key)]
+    found = await db.rows("SELECT DISTINCT sha256 FROM links WHERE run = ?", key)
+    return [payloads.unmask(db, row[0]) for row in found]

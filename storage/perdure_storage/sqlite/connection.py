@@ -8,7 +8,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import aiosqlite
 
@@ -18,6 +18,9 @@ from perdure_storage.sql.commits import CHARGE
 from perdure_storage.sql.session import Rows, Work
 from perdure_storage.sqlite import forks, locks
 from perdure_storage.sqlite.files import Files
+
+if TYPE_CHECKING:
+    from perdure_storage.cipher import Cipher
 
 T = TypeVar("T")
 
@@ -90,6 +93,7 @@ class _Session:
     """Its coroutines never suspend, so the connection's thread can drive them with no event loop."""
 
     for_update = skip_locked = ""
+    cipher: "Cipher | None" = None
 
     def __init__(self, db: sqlite3.Connection, name: str) -> None:
         self._cursor = db.cursor()
@@ -113,6 +117,9 @@ class _Session:
             self._cursor.executemany(sql, rows)
         except sqlite3.Error as error:
             raise blame(error, self._name) from None
+
+    async def exclude_writers(self) -> None:
+        """There is only one at a time."""
 
     async def append(self, runs: Rows, events: Rows, logs: Rows, heads: Rows) -> bool:
         await self.run_many(_ADVANCE, runs)

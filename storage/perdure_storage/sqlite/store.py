@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from perdure_storage.errors import StorageError
+from perdure_storage.keys import Key
 from perdure_storage.records import Backup, MemoryRow, Parking, Worker
 from perdure_storage.sql import memory
 from perdure_storage.sql.batch import Batcher, Job, run_all, run_jobs
+from perdure_storage.sql.keyring import Keyring
 from perdure_storage.sql.session import Session, Work
 from perdure_storage.sql.store import SqlStore
 from perdure_storage.sqlite import formats, schema, upkeep, wal
@@ -36,10 +38,18 @@ class SqliteStore(SqlStore):
 
     death_is_certain = True
 
-    def __init__(self, path: str | os.PathLike[str], *, fsync: bool = True, create: bool = True) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        fsync: bool = True,
+        create: bool = True,
+        keys: Sequence[Key] = (),
+    ) -> None:
         given = os.fspath(path)
         # Two names for one file must lead to the same lock files.
         self.path = given if given == IN_MEMORY else os.path.realpath(os.path.expanduser(given))
+        self._keyring = Keyring(keys, self.path)
         self._fsync = fsync
         self._create = create
         self._owner = int.from_bytes(os.urandom(8)) >> 1
@@ -77,9 +87,12 @@ class SqliteStore(SqlStore):
                 self._poll = Poll(self._guard.files)
                 self._poll.version()
                 self._presence = Presence(self.path, self._worker)
-                if agents:
-                    self._presence.workers()
-                    await self._writer.call(self._prepare_to_write)
+            await self._read(lambda db: db.run("SELECT 1"))  # Raises if we lack a key.
+            if agents and self._presence:
+                self._presence.workers()
+                await self._writer.call(self._prepare_to_write)
+            if agents and self._keyring.keys and not self.cipher:
+                await self._write(lambda db: db.run("SELECT 1"))  # Turns encryption on.
         except BaseException as error:
             await self.close()
             if isinstance(error, OSError):
@@ -147,7 +160,7 @@ class SqliteStore(SqlStore):
             await asyncio.sleep(POLL_SECONDS)
         raise StorageError(
             f"The data has been removed, but a long read keeps old copies of it in {self.path} and its log."
-            " Prune again, or erase again, when that read, perhaps a backup, has finished."
+            " Prune again, or erase or rekey again, when that read, perhaps a backup, has finished."
         )
 
     async def compact_memory_index(self) -> None:
@@ -170,7 +183,7 @@ class SqliteStore(SqlStore):
         return await self._aside(upkeep.faults)
 
     async def backup(self, path: str, parking: Parking) -> Backup:
-        return await self._aside(lambda db: upkeep.back_up(db, path, parking))
+        return await self._aside(lambda db: upkeep.back_up(db, path, parking, self._keyring))
 
     async def _mend(self) -> None:
         """If our files were removed, save the log or restore the owner's file, ahead of any commit."""
@@ -233,22 +246,27 @@ class SqliteStore(SqlStore):
         return db
 
     async def _transact(self, jobs: list[Job]) -> list[Any]:
+        together = self._keyring.around(lambda db: run_all(db, self._owner, jobs), writing=True)
+        apart = self._keyring.around(lambda db: run_jobs(db, self._owner, jobs), writing=True)
+
         def transact(db: sqlite3.Connection) -> list[Any]:
             self._prepare_to_write(db)
             with self._writing(db):
                 try:
-                    return self._writer.transact(db, lambda s: run_all(s, self._owner, jobs))
+                    return self._writer.transact(db, together)
                 except StorageError:
                     raise
                 except Exception as refusal:
                     if len(jobs) == 1:
                         return [refusal]
             with self._writing(db):
-                return self._writer.transact(db, lambda s: run_jobs(s, self._owner, jobs))
+                return self._writer.transact(db, apart)
 
         return await self._writer.call(transact)
 
     async def _read(self, work: Work[T]) -> T:
+        work = self._keyring.around(work)
+
         def read(db: sqlite3.Connection) -> T:
             if not self._reads_older_format:
                 return self._reader.transact(db, work)
@@ -276,10 +294,9 @@ class SqliteStore(SqlStore):
         return [owner for owner in owners if self._presence and not self._presence.alive(owner)]
 
     async def _search(self, db: Session, scope: str, words: Sequence[str], limit: int) -> list[MemoryRow]:
-        quoted = " OR ".join('"' + word.replace('"', '""').replace("\0", " ") + '"' for word in words)
         found = await db.rows(
             f"SELECT {memory.COLUMNS} FROM memory_words CROSS JOIN memories m ON m.key = memory_words.rowid"
             " WHERE memory_words MATCH ? AND m.scope = ? ORDER BY rank LIMIT ?",
-            *(quoted, scope, limit),
+            *(memory.any_of(words), scope, limit),
         )
         return list(map(MemoryRow._make, found))

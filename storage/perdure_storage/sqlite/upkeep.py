@@ -4,10 +4,13 @@ import contextlib
 import os
 import sqlite3
 import tempfile
+import types
 
 from perdure_storage import descriptors
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Backup, Parking
+from perdure_storage.sql import payloads
+from perdure_storage.sql.keyring import SETTING, Keyring
 from perdure_storage.sql.tables import TABLES
 from perdure_storage.sqlite import formats, schema, wal
 from perdure_storage.sqlite.guard import Guard
@@ -82,7 +85,7 @@ def faults(db: sqlite3.Connection) -> list[str]:
     return [row[0] for row in db.execute("PRAGMA integrity_check") if row[0] != "ok"]
 
 
-def back_up(db: sqlite3.Connection, path: str, parking: Parking) -> Backup:
+def back_up(db: sqlite3.Connection, path: str, parking: Parking, keyring: Keyring) -> Backup:
     """Copy the database to a new private file, which appears whole or not at all."""
     folder, name = os.path.split(path)
     try:
@@ -91,7 +94,7 @@ def back_up(db: sqlite3.Connection, path: str, parking: Parking) -> Backup:
         descriptor, partial = tempfile.mkstemp(".partial", f"{name}.", folder)
         os.close(descriptor)
         try:
-            runs, parked = _copy(db, partial, parking)
+            runs, parked = _copy(db, partial, parking, keyring)
             _publish(partial, path)
         finally:
             with contextlib.suppress(FileNotFoundError):
@@ -108,7 +111,7 @@ def back_up(db: sqlite3.Connection, path: str, parking: Parking) -> Backup:
     return Backup(path, runs, parked)
 
 
-def _copy(db: sqlite3.Connection, path: str, parking: Parking) -> tuple[int, int]:
+def _copy(db: sqlite3.Connection, path: str, parking: Parking, keyring: Keyring) -> tuple[int, int]:
     """The rows arrive and the runs are parked in one transaction, so no kill can come between."""
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as empty:
         schema.prepare(empty, path, create=True)
@@ -123,15 +126,19 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking) -> tuple[int, int
         db.execute("UPDATE backup.runs SET owner = NULL, wake_at = 0 WHERE owner IS NOT NULL")
         # An unread command may be the redrive of a run that has ended.
         unfinished = "ended_at IS NULL OR posted > read"
-        db.execute(
-            "INSERT INTO backup.inbox (run, position, at, body)"
-            f" SELECT key, posted + 1, ?, ? FROM backup.runs WHERE {unfinished}",
-            [parking.at, parking.body],
+        copy = types.SimpleNamespace(cipher=keyring.cipher_for(db.execute(f"SELECT {SETTING}").fetchone()[0]))
+        places = db.execute(f"SELECT key, posted + 1 FROM backup.runs WHERE {unfinished}").fetchall()
+        db.executemany(
+            "INSERT INTO backup.inbox (run, position, at, body) VALUES (?, ?, ?, ?)",
+            ((*place, parking.at, payloads.COMMAND.seal(copy, parking.body, *place)) for place in places),
         )
         db.execute(f"UPDATE backup.runs SET posted = posted + 1, wake_at = 0 WHERE {unfinished}")
-        parked = db.execute(
-            "UPDATE backup.runs SET status = ?, reason = ?, message = ? WHERE ended_at IS NULL",
-            [parking.status, parking.reason, parking.message],
+        parked = db.executemany(
+            "UPDATE backup.runs SET status = ?, reason = ?, message = ? WHERE key = ? AND ended_at IS NULL",
+            (
+                (parking.status, parking.reason, payloads.MESSAGE.seal(copy, parking.message, key), key)
+                for key, _ in places
+            ),
         ).rowcount
         db.execute(  # The ticks since the backup may have run, so none may be caught up.
             "UPDATE backup.schedules SET paused = 1, due_at = NULL, backlog = 0, reason = ? WHERE paused = 0",
