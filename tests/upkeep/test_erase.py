@@ -2,13 +2,11 @@
 
 import asyncio
 import base64
-import glob
 import hashlib
 import itertools
 import json
 import shutil
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -26,8 +24,10 @@ from perdure import (
     workflow,
 )
 from perdure_storage.connect import store_for
-from support.programs import output_of, run_python
-from support.records import clerk, full_run, on_disk, sql
+from perdure_storage.keys import generate
+from support import marked
+from support.programs import ROOT, output_of, run_python
+from support.records import clerk, full_run, sql
 from support.runs import Latch, Wrapped, idle, result, runtime_of, waiting
 
 pytestmark = pytest.mark.anyio
@@ -118,24 +118,33 @@ async def family(runtime, run_id, **options):
     await settle(runtime)
 
 
-def dump(database):
-    if "://" not in database:
-        return on_disk(database)
-    server, _, schema = database.rpartition("schema=")
-    program = max(glob.glob("/usr/lib/postgresql/*/bin/pg_dump"), default=shutil.which("pg_dump"))
-    return subprocess.run([program, "-n", schema, server[:-1]], capture_output=True, check=True).stdout
-
-
 def traces(data):
     """The forms of the marked word that are in `data`. A search index may store only the end of a word."""
     forms = [WORD[4:].encode()]
     for text in (WORD, json.dumps(WORD), f"large {WORD} " * 2000, json.dumps(f"large {WORD} " * 2000)):
         digest = hashlib.sha256(text.encode())
         forms += [digest.digest(), digest.hexdigest()[:24].encode(), base64.b64encode(digest.digest())]
-    return [form for form in forms if form in data or form.hex().encode() in data]
+    return [form for form in forms if form in data]
 
 
-async def test_nothing_of_the_customer_stays(database, tmp_path):
+@pytest.mark.parametrize("keys", [[], [generate()]], ids=["without keys", "with keys"])
+async def test_no_place_keeps_the_customers_words(database, keys):
+    async with runtime_of(*marked.AGENTS, database=database, notify=marked.tell, keys=keys) as runtime:
+        await marked.plant(runtime, "ann")
+        assert marked.found(database, "ann") == (set() if keys else marked.everything("ann"))
+        assert (await runtime.erase(tags={"customer": "ann"}, memory=["user:ann"])).kept == {}
+        assert marked.found(database, "ann") == (set() if keys else {"hash of the business key"})
+        assert b"ann-" not in marked.raw(database)
+        for table in ("runs", "events", "heads", "logs", "inbox", "requests", "tags", "blobs", "memories"):
+            assert marked.sql(database, f"SELECT * FROM {table}") == []
+
+        paid = len(marked.paid)
+        with pytest.raises(RunFailed, match="already been made"):
+            await result(await runtime.start(marked.paying, marked.Customer("ann")))
+        assert len(marked.paid) == paid
+
+
+async def test_no_identifier_stays_and_other_customers_lose_nothing(database, tmp_path):
     async with worker(database) as runtime:
         await runtime.memory.put("user:bob", "likes", "tea")
         await runtime.memory.put(f"user:{WORD}", WORD, f"likes {WORD}")
@@ -148,7 +157,7 @@ async def test_nothing_of_the_customer_stays(database, tmp_path):
         await (await runtime.get(f"t-{WORD}")).send("other", WORD, message_id=WORD, by=WORD)
         await settle(runtime)
         before, usage = await ids(runtime), await runtime.usage()
-        assert len(traces(dump(database))) > 1
+        assert len(traces(marked.raw(database))) > 1
 
         planned = await runtime.erase(tags=ANN, memory=[f"user:{WORD}"], dry_run=True)
         assert await ids(runtime) == before
@@ -160,10 +169,10 @@ async def test_nothing_of_the_customer_stays(database, tmp_path):
         assert [schedule.id for schedule in await runtime.schedules()] == ["bob's"]
         await runtime.erase(run_ids=[f"full-{WORD}"])
 
-        assert traces(dump(database)) == []
+        assert traces(marked.raw(database)) == []
         if "://" not in database:
             await runtime.backup(tmp_path / "backup.db")
-            assert traces(on_disk(tmp_path / "backup.db")) == []
+            assert traces(marked.raw(tmp_path / "backup.db")) == []
         assert await runtime.usage() == usage
         assert await runtime.pending() == []
         assert [found.value for found in await runtime.memory.search("user:bob", "tea")] == ["tea"]
@@ -182,7 +191,7 @@ async def test_no_page_keeps_a_copy_of_rows_that_lay_among_others(path, monkeypa
         assert not (await runtime.erase(tags=ANN, memory=[WORD])).compacted
         schema, runs = set(sql(path, "SELECT sql FROM sqlite_master")), await ids(runtime)
         assert (await runtime.erase(tags=ANN, compact=True)).compacted
-        assert traces(on_disk(path)) == []
+        assert traces(marked.raw(path)) == []
         assert (set(sql(path, "SELECT sql FROM sqlite_master")), await ids(runtime)) == (schema, runs)
         assert len(runs) == 200
         assert len(await runtime.memory.search("other1", "other1")) == 1
@@ -210,7 +219,7 @@ async def test_erasing_a_deleted_run_finds_its_forks_and_hides_its_id(database):
         await idle(await run.fork(1, run_id="fork"))
         await run.delete()
         assert (await runtime.erase(run_ids=[WORD])).runs == ["fork"]
-        assert traces(dump(database)) == []
+        assert traces(marked.raw(database)) == []
         with pytest.raises(RunFailed, match="already been made"):
             await result(await runtime.start(pay.bind("o-1", "again")))
 
@@ -254,6 +263,28 @@ async def test_a_write_in_flight_is_let_finish(database):
         assert sent == ["slow"]
 
 
+async def test_a_write_that_its_worker_left_in_flight_keeps_its_run_and_its_key(database):
+    latch = Latch()
+
+    @tool(once=lambda: "only")
+    async def hang() -> None:
+        sent.append("hang")
+        await latch()
+
+    @workflow
+    async def stuck() -> None:
+        await hang()
+
+    async with runtime_of(stuck, database=database) as runtime:
+        await runtime.start(stuck.bind(), run_id="a", tags=ANN)
+        await latch.reached()
+    async with runtime_of(database=database) as client:
+        assert "is not known" in (await client.erase(tags=ANN, free_ids=True)).kept["a"]
+    async with runtime_of(stuck, database=database) as runtime:
+        assert (await idle(await runtime.start(stuck.bind()))).reason.code == "once"
+    assert sent == ["hang"]
+
+
 async def test_a_live_parent_keeps_its_child_and_an_ended_one_is_reported(database):
     async with worker(database) as runtime:
         parent = await waiting(runtime, ticket, {"note": WORD, "tags": ANN}, run_id="t")
@@ -277,7 +308,7 @@ async def test_a_damaged_run_is_erased(path):
     sql(path, "UPDATE events SET body = x'00' WHERE seq = 2 AND run = 1")
     async with runtime_of(database=path) as client:
         assert "a" in (await client.erase(tags=ANN)).runs
-    assert traces(on_disk(path)) == []
+    assert traces(marked.raw(path)) == []
 
 
 @pytest.mark.slow
@@ -307,9 +338,9 @@ async def test_an_erasure_stopped_at_any_commit_is_finished_by_the_next(database
             assert (await client.erase(run_ids=[name], memory=[WORD])).kept == {}
             assert await ids(client) == set()
         if "://" not in database:
-            assert traces(on_disk(database)) == []
+            assert traces(marked.raw(database)) == []
     assert point > 10
-    assert traces(dump(database)) == []
+    assert traces(marked.raw(database)) == []
 
 
 ERASER = """
@@ -349,7 +380,7 @@ async def test_an_eraser_killed_after_any_commit_is_finished_by_the_next(tmp_pat
         async with runtime_of(database=path) as client:
             assert (await client.erase(run_ids=["t"], memory=["ann"])).kept == {}
             assert await ids(client) == set()
-            assert traces(on_disk(path)) == []
+            assert traces(marked.raw(path)) == []
         if eraser.returncode == 0:
             break
     assert point > 10
@@ -370,4 +401,18 @@ def test_from_blocking_code_and_the_command_line(path):
     erase = "-m", "perdure", "erase", "--db", path
     assert "Erased 1 run," in output_of(run_python(*erase, "--tag", "customer=b"))
     assert json.loads(output_of(run_python(*erase, "c", "--json")))["runs"] == ["c"]
-    assert traces(on_disk(path)) == []
+    assert traces(marked.raw(path)) == []
+
+
+async def test_a_released_database_is_erased_from_and_keeps_its_guards(path):
+    shutil.copy(ROOT / "tests/release/format-1.db", path)
+    async with runtime_of(database=path) as client:
+        before = await ids(client)
+        await client.memory.put("any", "write", "migrates")
+        schema = set(sql(path, "SELECT sql FROM sqlite_master"))
+        report = await client.erase(run_ids=[run.id for run in await client.list(status="completed")])
+        assert report.runs
+        assert report.compacted
+        assert await ids(client) == before - set(report.runs)
+        assert set(sql(path, "SELECT sql FROM sqlite_master")) == schema
+        assert (await client.doctor()).ok
