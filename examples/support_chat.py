@@ -1,16 +1,24 @@
-"""A support chat: a refund waits for a person's approval, and a preference is remembered in the next run.
+"""A support chat: a photo, a refund that waits for approval, and a preference remembered in the next run.
+
+The customer's screen is drawn from one stream. It disconnects at each approval, and resumes from its cursor.
 
 The model is scripted unless you name a real one: python support_chat.py --model openai:gpt-5
 """
 
 import argparse
 import asyncio
+import base64
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from perdure import Call, Context, NotApplied, Run, Runtime, tool
+from perdure import Attachment, Call, Context, NotApplied, Run, Runtime, tool
 from perdure.ai import ModelAgent, ScriptedModel, Task
+
+PHOTO = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+)
+"""One grey pixel, which stands in for a photo of a broken kettle."""
 
 
 @dataclass
@@ -91,36 +99,60 @@ SCRIPT = ScriptedModel(
 support = support_with(SCRIPT)
 
 
-async def say(run: Run[str], text: str) -> None:
-    """Send a message and print the answer. Meanwhile, play the colleague who approves refunds."""
-    print(f"customer: {text}")
-    await run.send("message", text)
-    while (idle := await run.wait_idle()).status == "waiting_for_human":
+@dataclass
+class Screen:
+    """The customer's side. Between connections it needs only the cursor and the text that it has shown."""
+
+    cursor: str | None = None
+    text: dict[str, str] = field(default_factory=dict)
+
+    async def watch(self, run: Run[str]) -> str:
+        """Show the stream until the agent waits for a colleague or for the customer, and say which."""
+        async for chunk in run.chunks(self.cursor, follow=True, turns=True):
+            self.cursor = chunk.cursor
+            if chunk.kind == "text":
+                so_far = self.text.get(chunk.effect_id, "")
+                self.text[chunk.effect_id] = "" if chunk.superseded else so_far + chunk.data
+                continue
+            if self.text:
+                print("support:", *self.text.values())
+                self.text.clear()
+            if chunk.kind == "tool_call":
+                print(f"  ({chunk.data['name']})")
+            elif chunk.kind in ("waiting", "end_of_turn"):
+                return chunk.kind
+        raise SystemExit(str(await run.explain()))
+
+
+async def say(run: Run[str], screen: Screen, message: list[str | Attachment]) -> None:
+    """Send a message and show the answer. Meanwhile, play the colleague who approves refunds."""
+    print("customer:", *message)
+    await run.send("message", message)
+    while await screen.watch(run) == "waiting":
         for request in await run.pending():
             print(f"  finance approves {request.tool} {request.arguments}")
             await run.approve(request.id, by="finance")
-    if idle.status != "waiting_for_external_event" and idle.reason:
-        raise SystemExit(idle.reason.message)
-    print(f"support: {(await run.messages(-1))[0].content}")
 
 
 async def main(model: str | None) -> None:
     print(f"Model: {model or 'scripted (pass --model for a real one)'}")
     agent, shop = support_with(model) if model else support, Shop()
-    chats = {
+    photo = Attachment(PHOTO, "image/png", name="kettle.png")
+    chats: dict[str, list[list[str | Attachment]]] = {
         "monday": [
-            "The kettle of order o-17 came broken. Please refund it.",
-            "And only ever contact me by email.",
+            ["The kettle of order o-17 came broken. Please refund it.", photo],
+            ["And only ever contact me by email."],
         ],
-        "friday": ["Hello again. How will you let me know about new stock?"],
+        "friday": [["Hello again. How will you let me know about new stock?"]],
     }
     with tempfile.TemporaryDirectory() as folder:
-        for day, texts in chats.items():
+        for day, messages in chats.items():
             print(f"\nOn {day.title()}, in a new runtime and a new run:")
             async with Runtime(Path(folder, "runs.db"), agents=[agent], deps=shop) as runtime:
                 run = await runtime.start(agent, Visitor(user="17"), run_id=day)
-                for text in texts:
-                    await say(run, text)
+                screen = Screen()
+                for message in messages:
+                    await say(run, screen, message)
                 await run.send("end")
                 await run.result()
     print(f"\nRefunds paid: {[(order, cents) for _, order, cents in shop.refunds]}")

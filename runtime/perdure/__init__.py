@@ -38,9 +38,9 @@ from perdure.steps.context import Context, current_context
 from perdure.stored.checkpoints import Change, Checkpoint
 from perdure.sync import SyncRun, SyncRuntime
 from perdure.upkeep.prune import Retention
+from perdure.values.attachments import Attachment
 from perdure.views import Chunk, Effect, Event, HumanRequest, Notice, RunSummary, Snapshot
 from perdure.working.artifacts import Artifact
-from perdure.working.attachments import Attachment
 from perdure.working.budget import Budget
 from perdure.working.conversation import Message, ToolCall
 from perdure.working.goal import Goal

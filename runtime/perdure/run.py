@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
-from perdure.client import requests, steering, watching, working
+from perdure.client import chunks, requests, steering, watching, working
 from perdure.core import messages as m
 from perdure.core.operations import Reason
 from perdure.engine import inbox
@@ -80,9 +80,19 @@ class Run(Generic[Result]):
         """The events with a seq above `after`. With `follow`, new ones too, until the run ends."""
         return watching.events(self._engine, self.id, after, follow)
 
-    def chunks(self, after: str | None = None, follow: bool = False) -> AsyncIterator[Chunk]:
-        """What its tools have streamed, from the start or after a chunk's `cursor`."""
-        return watching.chunks(self._engine, self.id, after, follow)
+    def chunks(
+        self,
+        after: str | None = None,
+        follow: bool = False,
+        *,
+        turns: bool = False,
+        descendants: bool = False,
+    ) -> AsyncIterator[Chunk]:
+        """What it has streamed, from the start or after a chunk's `cursor`.
+
+        `turns` adds the chunks whose `kind` is not `"text"`, and `descendants` those of the runs below it.
+        """
+        return chunks.chunks(self._engine, self.id, after, follow, turns, descendants)
 
     # Steering
 
@@ -101,6 +111,13 @@ class Run(Generic[Result]):
     async def interrupt(self, payload: object = None, *, by: str | None = None) -> None:
         """Abandon the visit and go where `@agent.on_interrupt` says. With no such hook, the run pauses."""
         await steering.interrupt(self._engine, self.id, payload, by)
+
+    async def steer(self, text: str, message_id: str | None = None, by: str | None = None) -> None:
+        """Say something that a `ModelAgent`'s model sees in its next request.
+
+        Running calls and children go on. Writes that have not gone out, and approvals, are withdrawn.
+        """
+        await steering.steer(self._engine, self.id, text, message_id, by)
 
     async def crash(self) -> None:
         """Kill the run's actor, for demos and tests."""

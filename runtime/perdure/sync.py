@@ -155,6 +155,7 @@ class SyncRun(_Blocking[Run[Any]]):
     resume = _blocking(Run.resume)
     cancel = _blocking(Run.cancel)
     interrupt = _blocking(Run.interrupt)
+    steer = _blocking(Run.steer)
     crash = _blocking(Run.crash)
     resolve = _blocking(Run.resolve)
     redrive = _blocking(Run.redrive)

@@ -36,6 +36,8 @@ class Chunk(Struct, frozen=True):
     superseded: bool = False
     label: str | None = None
     """A framework's id for the tool call that streamed it."""
+    kind: Literal["text", "tool_call", "tool_result", "waiting", "end_of_turn"] = "text"
+    run_id: str = ""
 
 
 class RunSummary(Struct, frozen=True):

@@ -50,6 +50,8 @@ class Allowance(Struct, frozen=True, omit_defaults=True):
     tokens: int | None = None
     cost_usd: float | None = None
     deadline: float | None = None
+    final: bool = False
+    """Whether a run that it stops fails. Otherwise it parks, until the budget is changed."""
 
     def refusal(self, usage: Usage, charge: Usage) -> str | None:
         """The name of the limit that forbids `charge` on top of `usage`.

@@ -171,6 +171,16 @@ def test_pause_resume_interrupt_and_cancel(perdure, worker):
         assert "has ended" in perdure(verb, "r", code=4).err
 
 
+def test_steer_sends_its_text_once(perdure, worker):
+    run = worker().start("parcel", Note(), run_id="r")
+    run.wait_idle()
+    for _ in range(2):
+        assert perdure("steer r 'EU only' --message-id m1 --by ann").out.startswith("Sent.")
+    run.wait_idle()
+    [sent] = [event.data for event in run.events() if event.kind == "signal.received"]
+    assert (sent["name"], sent["payload"], sent["by"]) == ("perdure.steer", "EU only", "ann")
+
+
 def test_cancelling_tells_of_an_unknown_write_that_it_leaves_behind(perdure):
     perdure.refund("doubt", trouble="drop", code=6)
     perdure.refund("clean", "big-1", code=6)

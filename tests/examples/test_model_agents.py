@@ -29,11 +29,24 @@ def test_support_chat():
     monday, friday = run_example("support_chat").split("On Friday")
     assert monday.startswith("Model: scripted")
     assert "finance approves refund {'order_id': 'o-17', 'cents': 8900}\nsupport: I am sorry" in monday
+    assert "<Attachment 'kettle.png', image/png" in monday
+    assert monday.count("(look_up_order)") == monday.count("(refund)") == monday.count("I am sorry") == 1
     assert "support: Welcome back. We will write to you by email" in friday
     assert friday.endswith("Refunds paid: [('o-17', 8900)]\n")
 
 
-@pytest.mark.parametrize("name", ["coding_agent", "support_chat"])
+@pytest.mark.slow
+def test_research():
+    before, after = run_example("research").split("The worker has been killed")
+    assert before.startswith("Model: scripted")
+    assert "calls read_artifact" in before and "of 2016041:]" in before
+    assert "Report: Of the EU suppliers, Alder is the cheaper, at 41 euros." in after
+    assert "Birch: 44 euros" in before and "Birch: 44 euros" not in after
+    assert re.search(r"Of the \d+ calls recorded before the kill, 0 were made again", after)
+    assert "Pages fetched: {'Alder': 1, 'Birch': 1, 'Cedar': 1}" in after
+
+
+@pytest.mark.parametrize("name", ["coding_agent", "support_chat", "research"])
 async def test_the_model_that_is_named_is_the_one_asked(name, capsys):
     with pytest.raises(SystemExit, match="Unknown model: no-such-model"):
         await runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]("no-such-model")

@@ -41,7 +41,7 @@ def model_agent(tools):
         (workflow, look, "either @tool or @workflow"),
         (tool, errand, "Run it as a child"),
         (tool(name="named"), errand, "Run it as a child"),
-        (model_agent, errand, "@agent.action"),
+        (model_agent, errand, "SubAgent"),
         (model_agent, agent_of(None), r"ctx\.spawn"),
         (model_agent, plain, "@tool"),
         (runtime_of, do, "needs no listing"),

@@ -58,6 +58,8 @@ class AgentCode:
     migrations: dict[int, Migration] = field(default_factory=dict)
     tools: list[ToolCode] = field(default_factory=list)
     """The tools that it lists by name, as a `ModelAgent` does."""
+    sub_agents: "list[Agent[Any, Any]]" = field(default_factory=list)
+    """The agents that are registered with it."""
     require_fit: Callable[[RunState, Mapping[str, bytes]], None] | None = None
     """For `check`: given a run and its large values, raises `IncompatibleCode` if the agent objects."""
 

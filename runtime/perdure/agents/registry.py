@@ -40,7 +40,7 @@ class Registry:
     ) -> None:
         self._codes: dict[tuple[str, int], AgentCode] = {}
         self.newest: dict[str, AgentCode] = {}
-        for agent in [agents] if isinstance(agents, Agent) else agents:
+        for agent in (listed := [agents] if isinstance(agents, Agent) else list(agents)):
             if not isinstance(agent, Agent):
                 raise TypeError(f"agents= takes Agent objects and workflows, not {agent!r}.{_advice(agent)}")
             code = agent._code
@@ -49,6 +49,7 @@ class Registry:
                     f"Two agents are named {code.name!r} with version {code.version}. Rename one."
                 )
             _require_whole(code)
+            listed += [each for each in code.sub_agents if each not in listed]
             if code.version > getattr(self.newest.get(code.name), "version", 0):
                 self.newest[code.name] = code
         self.wants = [Want(name, code.version) for name, code in self.newest.items()]

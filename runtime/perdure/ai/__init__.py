@@ -13,6 +13,7 @@ from perdure.agents.running import current_call
 from perdure.ai.agent import ModelAgent
 from perdure.ai.durable.capability import Durability
 from perdure.ai.scripted import ScriptedModel
+from perdure.ai.subagents import SubAgent
 from perdure.ai.task import Task
 
-__all__ = ["Durability", "ModelAgent", "ScriptedModel", "Task", "current_call"]
+__all__ = ["Durability", "ModelAgent", "ScriptedModel", "SubAgent", "Task", "current_call"]

@@ -16,18 +16,34 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 from typing_extensions import TypeVar
 
-from perdure import Agent, Context, Done, Fail, InvalidValue, Limit, Message, Move, Restart, Retry, Tool
+from perdure import (
+    Agent,
+    Context,
+    Done,
+    Fail,
+    InvalidValue,
+    Limit,
+    Message,
+    Move,
+    Restart,
+    Retry,
+    Tool,
+    ToolFailed,
+)
 from perdure.adapters.kit import DEFAULT_RETRY
 from perdure.agents.agent import F, _require_async
 from perdure.agents.moves import Step
 from perdure.agents.policies import require_count
+from perdure.ai import markers, refusals, summaries
 from perdure.ai import planning as planning_actions
-from perdure.ai import summaries
-from perdure.ai.hearing import hear, nudge
+from perdure.ai.hearing import Said, hear, hear_steers, nudge
 from perdure.ai.model import REPLY, Prompt, RecordedModel
-from perdure.ai.offers import Action, Offers, refusal, result
-from perdure.ai.task import Task
+from perdure.ai.offers import Action, Offers
+from perdure.ai.results import refusal, result
+from perdure.ai.subagents import SubAgent
+from perdure.ai.task import Prompted, Task, take_attachments
 from perdure.core.state import RunState
+from perdure.steps import inline
 from perdure.values.digest import digest
 from perdure.views import effects_of
 
@@ -38,7 +54,7 @@ State = TypeVar("State", bound=Task, default=Task)
 Result = TypeVar("Result", default=str)
 
 
-class ModelAgent(Agent[State, Result]):
+class ModelAgent(Agent[State, Result], Prompted):
     """An agent whose model calls `tools` until it has an answer.
 
     `model` is a pydantic-ai model or its name. A task ends with the answer. With `chat=True` the
@@ -51,7 +67,7 @@ class ModelAgent(Agent[State, Result]):
         model: Model | str,
         *,
         instructions: str | Callable[[Context[State, Any]], Awaitable[str]] = "",
-        tools: Iterable[Tool[..., Any]] = (),
+        tools: Iterable[Tool[..., Any] | SubAgent] = (),
         chat: bool = False,
         planning: bool = False,
         state_type: type[State] = Task,  # type: ignore[assignment]
@@ -90,18 +106,18 @@ class ModelAgent(Agent[State, Result]):
         self._context_tokens, self._max_turns = context_tokens, max_turns
         self._after_interrupt: Callable[..., Awaitable[Any]] | None = None
         self._finishes = result_type is not str
-        self._offers = Offers()
+        self._offers = Offers(context_tokens)
         self._code.require_fit = self._require_fit
         for each in tools:
-            if isinstance(each, Agent):
-                raise TypeError(
-                    f"tools= takes tools, not {each!r}. To let the model delegate to it, add an @agent.action"
-                    " that awaits the workflow, or runs the agent with ctx.spawn() and ctx.join()."
-                )
-            if not isinstance(each, Tool):
+            if isinstance(each, SubAgent):
+                self._code.sub_agents.append(each.agent)
+            elif isinstance(each, Tool):
+                self._code.tools.append(each._code)
+            elif isinstance(each, Agent):
+                raise TypeError(f"tools= takes tools, not {each!r}. Wrap it: SubAgent(agent, description).")
+            else:
                 raise TypeError(f"tools= takes tools, not {each!r}. Decorate the function with @tool.")
             self._offers.add(each)
-            self._code.tools.append(each._code)
         for function in planning_actions.ACTIONS if planning else ():
             self.action(function)
         if self._finishes:
@@ -109,6 +125,7 @@ class ModelAgent(Agent[State, Result]):
         for step in (self._begin, self._turn, self._listen, self._refused):
             self.step(name=step.__name__.lstrip("_"))(step)
         super().on_interrupt(self._interrupted)
+        self._code.hooks["on_done"] = self._done
 
     def action(self, function: F) -> F:
         """Let the model call `async (ctx, ...)`, which works on the run's state as a step does.
@@ -137,7 +154,7 @@ class ModelAgent(Agent[State, Result]):
 
         async def resumed(ctx: Context[State]) -> Any:
             if (move := await function(ctx)) is not None:
-                self._keep_stopped_turn(ctx)
+                await self._keep_stopped_turn(ctx)
             return move
 
         super().on_resume(resumed)
@@ -148,8 +165,9 @@ class ModelAgent(Agent[State, Result]):
     async def _begin(self, ctx: Context[State]) -> Move:
         if not self._chat:  # As the goal, the task stays in view when its message has been summarised.
             ctx.goal.description = ctx.goal.description or ctx.state.prompt[:MAX_GOAL_CHARACTERS]
-        if prompt := ctx.state.prompt or ("" if self._chat else ctx.goal.description):
-            return hear(ctx, prompt)
+        prompt = ctx.state.prompt or ("" if self._chat else ctx.goal.description)
+        if (attached := take_attachments(ctx.state)) or prompt:
+            return hear(ctx, [prompt, *attached])
         return "listen" if self._chat else Fail("There is no task. Start the run with Task(prompt) or goal=.")
 
     async def _listen(self, ctx: Context[State]) -> Move:
@@ -157,27 +175,44 @@ class ModelAgent(Agent[State, Result]):
         answer = last[0].content if last and last[0].role == "assistant" else ""
         if last:
             await ctx.reply(answer)
-        name, text = await ctx.receive_any({"message": str, "end": Any} if self._chat else {"message": str})
-        if name == "message":
-            return hear(ctx, text)
+        name, said = await inline.receive_or_steer(
+            ctx, {"message": Said, "end": Any} if self._chat else {"message": Said}
+        )
+        if name != "end":
+            return hear(ctx, said)
         await ctx.reply(answer)
         return Done(answer)
 
     async def _turn(self, ctx: Context[State]) -> Move:
         state = ctx.state
+        await hear_steers(ctx)
         if state.turns - state.last_heard_turn >= self._max_turns:
             state.last_heard_turn = state.turns
             return Fail(
                 f"The model has used its max_turns={self._max_turns}. Redrive to give it as many again."
             )
-        reply = await self._ask_model(ctx)
+        try:
+            reply = await self._ask_model(ctx)
+        except ToolFailed as error:
+            if self._chat and (move := await refusals.outlive(ctx, error)):
+                return move
+            raise
         state.turns += 1
         if not reply.tool_calls:
             ctx.messages.append(reply)
-            return self._after_answer(ctx, reply)
-        move, results = await self._answer_calls(ctx, reply)
-        ctx.messages.extend([reply, *results])
+            move = self._after_answer(ctx, reply)
+        else:
+            move, results = await self._answer_calls(ctx, reply)
+            ctx.messages.extend([reply, *results])
+        if (move == "listen" or isinstance(move, Done)) and inline.is_steered(ctx):
+            return "turn"
+        if move == "listen":
+            markers.end_of_turn(ctx)
         return move
+
+    async def _done(self, ctx: Context[State]) -> None:
+        if not self._chat:
+            markers.end_of_turn(ctx)
 
     async def _refused(self, ctx: Context[State]) -> Move:
         return nudge(ctx, f"You are not done. These checks do not pass: {'; '.join(ctx.goal.unmet)}.")
@@ -185,7 +220,7 @@ class ModelAgent(Agent[State, Result]):
     # A turn
 
     async def _ask_model(self, ctx: Context[State]) -> Message:
-        given, tools = self._instructions, self._offers.definitions
+        given, tools = self._instructions, self._offers.definitions(ctx)
         instructions = given if isinstance(given, str) else await given(ctx)
         offered = [(tool.name, tool.description, tool.parameters_json_schema) for tool in tools]
         version = self._code.versions.get("prompt") or digest([instructions, offered])[:12]
@@ -215,7 +250,7 @@ class ModelAgent(Agent[State, Result]):
             return "turn", [refusal(call, why) for call in calls]
         if self._finishes and [call.name for call in calls] == ["finish"]:
             try:
-                return Done(self._offers.parse(calls[0])[1]["result"]), [result(calls[0], "Received.")]
+                return Done(self._offers.parse(ctx, calls[0])[1]["result"]), [result(calls[0], "Received.")]
             except InvalidValue as error:
                 return "turn", [refusal(calls[0], error)]
         return "turn", await self._offers.answer(ctx, calls)
@@ -230,18 +265,21 @@ class ModelAgent(Agent[State, Result]):
     async def _interrupted(self, ctx: Context[State], payload: object) -> Any:
         if ctx.step == "begin":
             await self._begin(ctx)
-        self._keep_stopped_turn(ctx)
+        await self._keep_stopped_turn(ctx)
         if self._after_interrupt and (move := await self._after_interrupt(ctx, payload)) is not None:
             return move
-        return hear(ctx, payload) if payload and isinstance(payload, str) else "listen"
+        if payload and isinstance(payload, str):
+            return hear(ctx, payload)
+        markers.end_of_turn(ctx, "interrupted")
+        return "listen"
 
-    def _keep_stopped_turn(self, ctx: Context[State]) -> None:
+    async def _keep_stopped_turn(self, ctx: Context[State]) -> None:
         """Put in the conversation what the abandoned visit's model said, and what came of it."""
-        effects = ctx.effects
-        asked = next((effect for effect in effects if effect.tool == REPLY), None)
+        await hear_steers(ctx)
+        asked = next((effect for effect in ctx.effects if effect.tool == REPLY), None)
         if asked and asked.status == "succeeded":
             reply = msgspec.convert(asked.result, Message)
-            ctx.messages.extend([reply, *self._offers.answer_stopped(effects, reply.tool_calls)])
+            ctx.messages.extend([reply, *await self._offers.answer_stopped(ctx, reply.tool_calls)])
         elif asked and asked.output:
             ctx.messages.append(Message("assistant", "".join(asked.output), metadata={"interrupted": True}))
         else:

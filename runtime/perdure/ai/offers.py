@@ -18,23 +18,31 @@ from perdure import (
     ApprovalDenied,
     ApprovalExpired,
     Context,
-    Effect,
     InvalidValue,
     Message,
+    RunCancelled,
+    RunFailed,
     Tool,
     ToolCall,
     ToolFailed,
 )
 from perdure.agents.annotations import signature_of
 from perdure.agents.signature import Signature
-from perdure.ai import recorded
-from perdure.ai.wire import whole_text
+from perdure.ai import markers, recorded, results
+from perdure.ai.large_results import READER, LargeResults
+from perdure.ai.results import refusal, result
+from perdure.ai.subagents import SubAgent
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
 from perdure.steps import inline
-from perdure.values.codec import plain
 from perdure.values.encoding import read_keeping_digits
 from perdure.values.text import choices
+from perdure.views import effect_of
+
+_DRAFT_LOST = (
+    "\nThe turn was stopped after this call had finished. What it did outside stands, but what it changed in"
+    " your plan, notes, observations, artifacts or state was not kept."
+)
 
 
 class Action:
@@ -54,12 +62,14 @@ class Action:
         return self._signature.schema
 
 
-Offer = Tool[..., Any] | Action
+Offer = Tool[..., Any] | Action | SubAgent
 
 
 class Offers:
-    def __init__(self) -> None:
+    def __init__(self, context_tokens: int) -> None:
         self._by_name: dict[str, Offer] = {}
+        self._large = LargeResults(context_tokens)
+        self._reader = Action(self._large.read_artifact, {})
 
     def add(self, offer: Offer) -> None:
         name = recorded.offered_name(offer.name)
@@ -67,31 +77,33 @@ class Offers:
             raise ValueError(f"The model would have two tools named {name!r}. Rename one.")
         self._by_name[name] = offer
 
-    @property
-    def definitions(self) -> list[ToolDefinition]:
+    def definitions(self, ctx: Context) -> list[ToolDefinition]:
         return [
             ToolDefinition(name=name, description=offer.__doc__, parameters_json_schema=offer.schema)
-            for name, offer in self._by_name.items()
+            for name, offer in self._offered(ctx).items()
         ]
 
-    def parse(self, call: ToolCall) -> tuple[Offer, dict[str, Any]]:
+    def parse(self, ctx: Context, call: ToolCall) -> tuple[Offer, Any]:
         """What the model means to call, and with which arguments, or `InvalidValue`."""
-        if (offer := self._by_name.get(call.name)) is None:
-            raise InvalidValue(f"There is no tool {call.name!r}. {choices(call.name, self._by_name)}")
+        if (offer := (offered := self._offered(ctx)).get(call.name)) is None:
+            raise InvalidValue(f"There is no tool {call.name!r}. {choices(call.name, offered)}")
         if isinstance(call.arguments, str):
             raise InvalidValue("The arguments must be one valid JSON object.")
-        return offer, offer.parse(read_keeping_digits(call.written) if call.written else call.arguments)
+        given = read_keeping_digits(call.written) if call.written else call.arguments
+        return offer, offer._parse(given) if isinstance(offer, SubAgent) else offer.parse(given)
 
     async def answer(self, ctx: Context, calls: Sequence[ToolCall]) -> list[Message]:
-        """Neighbouring tools run at once. An action changes the draft, so it runs alone, in its place."""
+        """Neighbouring tools and sub-agents run at once. An action changes the draft, so it runs alone."""
         earlier = self.require_fit(inline.run_state(ctx), inline.large_values(ctx), calls)
-        results: list[Message] = []
+        for call in calls:
+            markers.tool_call(ctx, call)
+        told: list[Message] = []
         for alone, group in itertools.groupby(calls, self._is_action):
             if alone:
-                results += [await self._make(ctx, call, earlier) for call in group]
+                told += [await self._answer_action(ctx, call, earlier) for call in group]
             else:
-                results += await asyncio.gather(*(self._make(ctx, call, earlier) for call in group))
-        return self._from_ledger(ctx.effects, calls, results)
+                told += await asyncio.gather(*(self._answer_one(ctx, call, earlier) for call in group))
+        return self._fitted(ctx, told)
 
     def require_fit(
         self, run: RunState, large: Mapping[str, bytes], calls: Sequence[ToolCall]
@@ -106,21 +118,43 @@ class Offers:
                 raise obstacle
         return fit
 
-    def answer_stopped(self, effects: list[Effect], calls: Sequence[ToolCall]) -> list[Message]:
-        """The results of a turn that was abandoned."""
-        lost = "The turn was stopped, and any result of this call was lost."
-        if made := [e for e in effects if e.key is None and e.effect != "read" and e.status == "succeeded"]:
-            lost += " These did happen: " + "; ".join(f"{e.tool} {_json(e.arguments)}" for e in made)
-        unmade = "The turn was stopped. This call has changed nothing."
-        results = [result(call, lost if self._is_action(call) else unmade, "interrupted") for call in calls]
-        return self._from_ledger(effects, calls, results)
+    async def answer_stopped(self, ctx: Context, calls: Sequence[ToolCall]) -> list[Message]:
+        """The results of a turn that was abandoned. Its sub-agents are stopped first."""
+        told = await asyncio.gather(*(self._answer_stopped(ctx, call) for call in calls))
+        for call, message in zip(calls, told, strict=True):
+            markers.tool_call(ctx, call)
+            markers.tool_result(ctx, message)
+        return self._fitted(ctx, told) if told else []
+
+    def _offered(self, ctx: Context) -> dict[str, Offer]:
+        if READER in self._by_name or not self._large.ids(ctx):
+            return self._by_name
+        return self._by_name | {READER: self._reader}
 
     def _is_action(self, call: ToolCall) -> bool:
         return isinstance(self._by_name.get(call.name), Action)
 
+    def _fitted(self, ctx: Context, told: list[Message]) -> list[Message]:
+        return self._large.set_aside(ctx, told, readable=READER not in self._by_name)
+
+    async def _answer_action(self, ctx: Context, call: ToolCall, earlier: Mapping[str, Operation]) -> Message:
+        """The result is also put in the journal, where it outlasts an interrupt as a tool's does."""
+        before = inline.draft_outline(ctx)
+        told = await self._answer_one(ctx, call, earlier)
+        lost = _DRAFT_LOST if inline.draft_outline(ctx) != before else ""
+        kept = msgspec.structs.replace(told, content=told.content + lost)
+        inline.note(ctx, "action", call.id, msgspec.json.encode(kept))
+        return told
+
+    async def _answer_one(self, ctx: Context, call: ToolCall, earlier: Mapping[str, Operation]) -> Message:
+        with inline.steerable():
+            made = await self._make(ctx, call, earlier)
+        markers.tool_result(ctx, told := _from_ledger(ctx, call) or made)
+        return told
+
     async def _make(self, ctx: Context, call: ToolCall, earlier: Mapping[str, Operation]) -> Message:
         try:
-            offer, arguments = self.parse(call)
+            offer, arguments = self.parse(ctx, call)
         except InvalidValue as error:
             if op := earlier.get(call.id):  # It has finished, or was edited. The ledger gives its result.
                 tool = self._by_name.get(call.name)
@@ -128,59 +162,48 @@ class Offers:
             return refusal(call, error)
         try:
             if isinstance(offer, Action):
-                return result(call, _text(await offer.function(ctx, **arguments)))
-            return result(call, _text(await ctx.call(offer.keyed(call.id), **arguments)))
+                return results.returned(ctx, call, await offer.function(ctx, **arguments))
+            if isinstance(offer, SubAgent):
+                child = await offer._start(ctx, call.id, arguments)
+                return results.returned(ctx, call, await ctx.join(child))
+            await ctx.call(offer.keyed(call.id), **arguments)
+            return result(call, "Done.")  # The ledger has the rest.
         except (ApprovalDenied, ApprovalExpired) as error:
             return result(call, str(error), "denied")
         except (ToolFailed, InvalidValue) as error:
             return result(call, str(error), "failed")
+        except (RunFailed, RunCancelled) as error:
+            return await results.child_failed(ctx, call, error)
 
-    def _from_ledger(
-        self, effects: list[Effect], calls: Sequence[ToolCall], results: list[Message]
-    ) -> list[Message]:
-        by_call = {(recorded.offered_name(effect.tool), effect.key): effect for effect in effects}
-        found = (by_call.get((call.name, call.id)) for call in calls)
-        return [
-            (effect and _outcome(call, effect)) or otherwise
-            for call, effect, otherwise in zip(calls, found, results, strict=True)
-        ]
-
-
-def result(call: ToolCall, text: str, outcome: str | None = None) -> Message:
-    metadata = {"outcome": outcome} if outcome else {}
-    return Message("tool", whole_text(text), tool_call_id=call.id, name=call.name, metadata=metadata)
-
-
-def refusal(call: ToolCall, why: object) -> Message:
-    return result(call, f"The call was not made. {why}", "failed")
-
-
-def _outcome(call: ToolCall, effect: Effect) -> Message | None:
-    """What the ledger says of a call, if it has ended."""
-    approval, error, preface = effect.approval, effect.error, ""
-    if approval and approval.verdict in ("denied", "revoked"):
-        denial = ApprovalDenied(call.name, approval.by, approval.note)
-        return result(call, f"The call was not made. {denial}", "denied")
-    if approval and approval.verdict == "expired":
-        return result(call, "The call was not made: nobody approved it in time.", "denied")
-    if approval and approval.edited:
-        preface = f"{approval.by or 'A person'} changed the arguments to {_json(effect.arguments)}.\n"
-    if approval and approval.note:
-        preface += f"Approved with this note: {approval.note}\n"
-    if effect.status == "failed" and error:
-        return result(call, preface + str(ToolFailed(call.name, error.type, error.message)), "failed")
-    if effect.status != "succeeded":
-        return None
-    if error:
-        return result(call, f"{preface}The call was made, but its result could not be kept: {error.message}")
-    return result(call, preface + _text(effect.result))
+    async def _answer_stopped(self, ctx: Context, call: ToolCall) -> Message:
+        if told := _from_ledger(ctx, call):
+            return told
+        if child := recorded.child(inline.run_state(ctx), call):
+            try:
+                return results.returned(ctx, call, await inline.stop_child(ctx, child))
+            except (RunFailed, RunCancelled) as error:
+                return await results.child_failed(ctx, call, error)
+            except InvalidValue as error:
+                return result(call, str(error), "failed")
+        if not self._is_action(call):
+            return result(call, "The turn was stopped. This call has changed nothing.", "interrupted")
+        if finished := inline.read_note(ctx, "action", call.id):
+            told = msgspec.json.decode(finished, type=Message)
+            if not told.attachments:
+                return told
+            # Their content was to be stored with the checkpoint.
+            text = f"{told.content}\nThe turn was stopped, and what was attached was not kept."
+            return msgspec.structs.replace(told, content=text, attachments=[])
+        lost = "The turn was stopped, and any result of this call was lost."
+        if made := [
+            e for e in ctx.effects if e.key is None and e.effect != "read" and e.status == "succeeded"
+        ]:
+            lost += " These did happen: " + "; ".join(
+                f"{e.tool} {results.as_json(e.arguments)}" for e in made
+            )
+        return result(call, lost, "interrupted")
 
 
-def _text(value: object) -> str:
-    if value is None:
-        return "Done."
-    return value if isinstance(value, str) else plain(value, "The result").decode()
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+def _from_ledger(ctx: Context, call: ToolCall) -> Message | None:
+    op = recorded.operations(inline.run_state(ctx), [call]).get(call.id)
+    return results.from_ledger(ctx, call, effect_of(op, ctx.step, inline.large_values(ctx))) if op else None

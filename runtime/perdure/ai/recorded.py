@@ -7,6 +7,8 @@ wrong: a finished call keeps its outcome, and an unfinished one that no longer f
 import re
 from collections.abc import Mapping, Sequence
 
+import msgspec
+
 from perdure import Tool, ToolCall
 from perdure.agents import fitting
 from perdure.agents.registry import IncompatibleCode
@@ -35,3 +37,11 @@ def obstacle(op: Operation, offer: object, large: Mapping[str, bytes]) -> Incomp
         return fitting.missing(op, by_model=True)
     why = fitting.objection(code_of(offer), blobs.unpack(op.arguments, large))
     return fitting.mismatch(op, why, may_give_up=True) if why else None
+
+
+def child(run: RunState, call: ToolCall) -> str | None:
+    """The id of the run that a call of a sub-agent has started."""
+    for op in run.journal.values():
+        if op.intent.kind == "spawn" and op.intent.key == call.id:
+            return msgspec.json.decode(op.result, type=str)
+    return None

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from decimal import Decimal
 from typing import Any
 
-from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.messages import BinaryContent, ModelMessage, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models import StreamedResponse
 from pydantic_ai.models.function import AgentInfo, DeltaToolCall, DeltaToolCalls, FunctionModel
 
@@ -42,7 +42,7 @@ class ScriptedModel(FunctionModel):
             yield stream
 
     async def _respond(self, messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
-        texts = [str(getattr(p, "content", getattr(p, "args", ""))) for m in messages for p in m.parts]
+        texts = [_text(getattr(p, "content", getattr(p, "args", ""))) for m in messages for p in m.parts]
         self.prompts.append(prompt := "\n".join([info.instructions or "", *texts]))
         turn = (messages[-1].metadata or {}).get("turn", sum(m.kind == "response" for m in messages))
         if turn is None:
@@ -71,3 +71,11 @@ class ScriptedModel(FunctionModel):
                 yield word
         for index, call in enumerate(response.tool_calls):
             yield {index: DeltaToolCall(call.tool_name, str(call.args), tool_call_id=call.tool_call_id)}
+
+
+def _text(content: object) -> str:
+    if isinstance(content, BinaryContent):
+        return f"[{content.media_type}, {len(content.data)} bytes]"
+    if isinstance(content, list) and any(isinstance(part, BinaryContent) for part in content):
+        return " ".join(map(_text, content))
+    return str(content)

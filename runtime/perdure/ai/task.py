@@ -21,3 +21,18 @@ class Task(_KeywordFields):
     """How many times the model has replied."""
     last_heard_turn: int = 0
     """What `turns` was when a person last spoke."""
+
+
+class Prompted:
+    """An agent that is started with a prompt."""
+
+    _chat: bool
+
+
+def take_attachments(task: Task) -> list[Attachment]:
+    """Remove them, so that checkpoints do not copy them. A subclass's own field of that name stays."""
+    declared = {field.name: field.type for field in msgspec.structs.fields(task)}
+    if declared["attachments"] != list[Attachment]:
+        return []
+    taken, task.attachments = task.attachments, []
+    return taken

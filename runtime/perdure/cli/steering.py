@@ -228,6 +228,21 @@ async def cancel(
 
 
 @command("Steer")
+async def steer(
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say, as the user.")],
+    message_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="A second message with this id is dropped.")
+    ] = None,
+    by: By = None,
+    db: Database = "",
+) -> None:
+    """Say something to a run's model, and withdraw the writes that have not gone out."""
+    async with _steering(db, run_id, "Sent.") as run:
+        await run.steer(text, message_id, by=person(by))
+
+
+@command("Steer")
 async def interrupt(run_id: RunId, payload: Payload = "null", by: By = None, db: Database = "") -> None:
     """Abandon the current step, and go where the agent's on_interrupt says."""
     value = inputs.value(payload, "The payload")

@@ -11,6 +11,7 @@ from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.operations import ABSENT
 from perdure.core.status import Status
+from perdure.core.steers import STEER
 from perdure.engine import inbox
 from perdure.engine.engine import Engine
 from perdure.errors import Conflict, InvalidValue, NotFound
@@ -96,6 +97,12 @@ async def request(engine: Engine, run_id: str, name: str, payload: object, messa
     message_id = uuid.uuid4().hex if message_id is None else message_id
     receipt = await send(engine, run_id, name, payload, message_id, wants_reply=True)
     return await watching.reply(engine, run_id, receipt.seq, message_id)
+
+
+async def steer(engine: Engine, run_id: str, text: str, message_id: str | None, by: str | None) -> None:
+    if not (isinstance(text, str) and text.strip()):
+        raise InvalidValue(f"steer() takes the text to say to the model, not {text!r:.80}.")
+    await send(engine, run_id, STEER, text, message_id, by=by)
 
 
 async def interrupt(engine: Engine, run_id: str, payload: object, by: str | None) -> None:

@@ -15,11 +15,9 @@ from perdure.engine.feed import Watch
 from perdure.errors import InvalidValue, NotFound, RunEnded, StorageError
 from perdure.stored import checkpoints, reading
 from perdure.values.codec import codec_for
-from perdure.views import Chunk, Event, Snapshot, event_of, summary_of
+from perdure.views import Event, Snapshot, event_of, summary_of
 from perdure_actors import Duration, seconds
 from perdure_storage.records import RunRow
-
-_STREAM_KINDS = ("effect.streamed", "effect.superseded", e.Emitted.kind)
 
 
 @contextlib.asynccontextmanager
@@ -134,40 +132,18 @@ async def events(
             after = max(after, row.seq)
             if not follow or (Status(row.status).ended and (holding or row.owner is None)):
                 # Raise if the run was deleted, since events may then be missing.
-                await _still_there(engine, first)
+                await still_there(engine, first)
                 return
             await changed(engine, watch)
-            row = await _still_there(engine, first)
+            row = await still_there(engine, first)
 
 
-async def _still_there(engine: Engine, earlier: RunRow) -> RunRow:
+async def still_there(engine: Engine, earlier: RunRow) -> RunRow:
     """The run's row as it is now. A later run that has taken a freed id is not that run."""
     row = await row_of(engine, earlier.id)
     if (row.key, row.created_at) != (earlier.key, earlier.created_at):
         raise NotFound(f"Run {row.id!r} was deleted while this followed it, and its id is now another's.")
     return row
-
-
-async def chunks(engine: Engine, run_id: str, after: str | None, follow: bool) -> AsyncIterator[Chunk]:
-    seq, _, index = ("1.0" if after is None else after if isinstance(after, str) else "").partition(".")
-    if not (seq.isdecimal() and index.isdecimal() and int(seq)):
-        raise InvalidValue(f"after= takes the cursor of a chunk, not {after!r}.")
-    async for event in events(engine, run_id, int(seq) - 1, follow, _STREAM_KINDS):
-        data, superseded = event.data, event.kind == "effect.superseded"
-        if event.kind == e.Emitted.kind:
-            items = [data["result"]] if "result" in data else []  # It may have been pruned.
-        else:
-            items = [None] if superseded else data["chunks"]
-        for number, item in enumerate(items, 1):
-            if (event.seq, number) > (int(seq), int(index)):
-                yield Chunk(
-                    f"{event.seq}.{number}",
-                    data["id"],
-                    data.get("attempt", 0),
-                    item,
-                    superseded,
-                    data.get("label"),
-                )
 
 
 async def reply(engine: Engine, run_id: str, after: int, message_id: str) -> Any:

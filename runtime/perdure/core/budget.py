@@ -6,6 +6,7 @@ from perdure.core.state import RunState
 from perdure_storage.records import Account, Allowance, Usage
 
 CODE = "budget_exceeded"
+_ADVICE = " Change it with set_budget()."
 
 
 def budgets(run: RunState, live: Live) -> list[tuple[Account, Allowance]]:
@@ -33,8 +34,21 @@ def refusal(run: RunState, live: Live, charge: Usage, now: float | None) -> Reas
             problem = f"limits cost_usd, but {usage.unpriced} of its charges have no known price"
         else:
             problem = f"has {limit}={getattr(budget, limit)}, and {getattr(usage, limit)} spent"
-        return Reason(CODE, f"The budget of run {account.run_id!r} {problem}. Change it with set_budget().")
+        return Reason(CODE, f"{_whose(account)} {problem}.{'' if budget.final else _ADVICE}")
     return None
+
+
+def is_spent_for_good(run: RunState, live: Live) -> bool:
+    """Whether the run is parked by a budget that ends its runs, as a sub-agent's does."""
+    if run.hold is None or run.hold.code != CODE:
+        return False
+    return any(
+        each.final and run.hold.message.startswith(_whose(account)) for account, each in budgets(run, live)
+    )
+
+
+def _whose(account: Account) -> str:
+    return f"The budget of run {account.run_id!r}"
 
 
 def deadline(run: RunState, live: Live) -> float | None:

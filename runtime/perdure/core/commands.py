@@ -13,6 +13,7 @@ from perdure.core import messages as m
 from perdure.core.operations import Decision, Failure, Reason
 from perdure.core.state import RunState
 from perdure.core.status import Status, redrivable, status
+from perdure.core.steers import STEER
 from perdure.core.waits import Outputs
 from perdure.errors import Conflict, NotFound, RequestClosed, RunEnded
 
@@ -30,6 +31,8 @@ def obey(run: RunState, command: m.Command) -> Outputs:
                 command.wants_reply,
                 command.by,
             )
+            if command.name == STEER and run.waiting:
+                yield e.RunWoken()  # Only the step knows which of its waits give way.
         case m.Duplicate():
             yield e.SignalConflicted(command.name, command.message_id, command.by)
         case m.Late():

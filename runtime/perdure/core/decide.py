@@ -110,6 +110,9 @@ def advance(run: RunState, live: Live, now: float) -> Outputs:
         charge = Usage() if run.waiting or run.interrupts else ONE_STEP
         if why := budget.refusal(run, live, charge, now):
             yield e.RunParked(why)
+    spent = run.hold and budget.is_spent_for_good(run, live)
+    if run.hold and spent and not (live.running or any(op.possibly_applied for op in run.unfinished())):
+        yield from visits.fail(run, run.hold, None, [])
     if run.permits or run.keys:
         yield from _review_shared(run, live, now)
 

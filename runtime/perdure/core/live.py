@@ -1,5 +1,6 @@
 """What an actor knows that is not on disk. The rules only read it, and only `runner/` writes it."""
 
+from collections.abc import Collection
 from typing import Literal, final
 
 from msgspec import Raw, Struct
@@ -32,6 +33,10 @@ class Ask(Struct, gc=False):
     amends: bool = False
     """Whether its arguments say more than the recorded ones, and replace those if nothing was sent."""
     drain: bool = False
+    gives_way: bool = False
+    """Whether a steer withdraws the call, if that has not been attempted."""
+    cancels: bool = False
+    """Whether a join first cancels the run that it waits for."""
     emits: bool = False
     """Whether the result is a chunk for the run's stream."""
     reply_to: tuple[int, ...] = ()
@@ -55,6 +60,12 @@ class Moved(Struct, gc=False):
     result: Raw = ABSENT
     failure: Reason | None = None
     pause: bool = False
+    payloads: dict[str, bytes] | None = None
+    """Like `artifacts`, but pruned with the run's payloads."""
+    gives_way: bool = False
+    """Whether a steer that waits keeps `result` from ending the run."""
+    partial_spawns: Collection[str] = ()
+    """The spawns whose children wrote and did not complete, so that their agent must not be spawned again."""
 
 
 @final

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from msgspec import Raw
 
 from perdure.core import events as e
-from perdure.core import once, waits
+from perdure.core import once, steers, waits
 from perdure.core.live import Ask, Entry
-from perdure.core.messages import Create, Ended, Send, Watch
+from perdure.core.messages import CancelFamily, Create, Ended, Send, Watch
 from perdure.core.operations import REPEATED, Inherited, Intent, Operation, Reason
 from perdure.core.state import Outcome, RunState
 from perdure.core.waits import Outputs
@@ -32,6 +32,9 @@ def match(run: RunState, entry: Entry, ask: Ask, now: float) -> Outputs:
     op = run.journal.get(intent.id)
     if op and op.status == "pending" and not op.attempts and op.intent.digest != intent.digest:
         yield from waits.withdraw(op)  # A keyed call, asked again with other arguments.
+    elif op and steers.overtakes(run, ask):
+        yield from steers.withdraw(run, ask)
+        return
     elif op:
         if ask.amends and not (op.final or op.attempts) and op.intent.arguments != intent.arguments:
             yield e.Amended(op.id, intent.name, intent.arguments)
@@ -132,7 +135,9 @@ def _open(run: RunState, ask: Ask, now: float) -> Outputs:
     intent = ask.intent
     id_, name = intent.id, intent.name
     due = ask.until if ask.timeout is None else now + ask.timeout
-    if intent.kind == "value":
+    if steers.overtakes(run, ask):
+        yield from steers.withdraw(run, ask)
+    elif intent.kind == "value":
         yield _record(ask)
         if ask.memory:
             yield ask.memory
@@ -156,6 +161,8 @@ def _open(run: RunState, ask: Ask, now: float) -> Outputs:
         elif intent.kind == "join":
             gone = Outcome("failed", Reason("deleted", "It has been deleted."), ("", 0))
             yield Send(name, Watch(run.id), bounce=Ended(name, gone))
+            if ask.cancels:
+                yield CancelFamily([name], Reason("abandoned", "Its parent's turn was stopped."))
 
 
 def _request(run: RunState, ask: Ask, now: float) -> e.Requested:
@@ -177,7 +184,8 @@ def _reply(run: RunState, ask: Ask) -> Outputs:
     waiting = dict(run.unanswered)
     yield e.Recorded(ask.intent.id, ask.intent.name, ask.intent)
     if ask.rejection:
-        yield e.SignalRejected(ask.reply_to[0], waiting.get(ask.reply_to[0]), error=ask.rejection)
+        for seq in (ask.reply_to or list(waiting))[:1]:
+            yield e.SignalRejected(seq, waiting.get(seq), error=ask.rejection)
         return
     found = [seq for seq in ask.reply_to if seq in waiting]
     if not found and ask.or_latest:

@@ -244,4 +244,4 @@ class Inherited(Struct, frozen=True, omit_defaults=True):
         if self.key is not None and self.key == intent.key and not self.accepted:
             # The same call by its key, with other arguments: neither reusing nor sending is safe.
             return True
-        return self.strict or (self.partial and self.digest == intent.digest)
+        return self.strict or (self.partial and self.key is None and self.digest == intent.digest)

@@ -11,6 +11,7 @@ from perdure.core.messages import CancelFamily, Ended, Send
 from perdure.core.operations import ABSENT, Failure, Inherited, Reason
 from perdure.core.state import RunState
 from perdure.core.status import held
+from perdure.core.steers import STEER
 from perdure.core.timing import in_flight, is_wait, stale
 from perdure.core.waits import Outputs
 
@@ -36,6 +37,8 @@ def conclude(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
             yield e.RunParked(why)
         if why or (run.open and any(op.status == "unknown" for op in run.unfinished())):
             yield from _strand(run, live)
+        elif ending.gives_way and ending.result and STEER in run.signals:
+            yield e.RunSuspended()  # The next entry finds the steer.
         else:
             yield from _end_visit(run, ending)
 
@@ -129,6 +132,10 @@ def _end_visit(run: RunState, moved: Moved) -> Outputs:
     elif moved.failure:
         unused = [write for write in run.inherited if write.step == run.step]
         checkpoint.carried = unused + _carried(run, strict=True)  # So that a redrive repeats none.
+    if moved.partial_spawns:
+        others = [write for write in checkpoint.carried if write.source not in moved.partial_spawns]
+        spawns = [op for op in run.journal.values() if op.id in moved.partial_spawns]
+        checkpoint.carried = others + [Inherited.of(op, partial=True) for op in spawns]
     if not checkpoint.draft:
         checkpoint.base = run.base
     yield checkpoint

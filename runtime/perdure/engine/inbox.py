@@ -9,6 +9,7 @@ from perdure.core import commands, decide, waits
 from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.live import Live
+from perdure.core.steers import STEER
 from perdure.core.turn import Turn
 from perdure.engine.engine import Engine
 from perdure.stored.reading import Damaged, missing, restored
@@ -58,7 +59,7 @@ async def _store(
         body,
         signal.message_id if signal else None,
         links,
-        urgent=not (signal or isinstance(command, m.Duplicate)),
+        urgent=signal.name == STEER if signal else not isinstance(command, m.Duplicate),
     )
     # Cancel the descendants in the same transaction, so that none starts a call in the meantime.
     if isinstance(command, m.Cancel):

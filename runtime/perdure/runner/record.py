@@ -2,8 +2,8 @@
 
 A turn is guarded if a command could forbid it, as a cancel forbids a dispatch. The store refuses a guarded
 commit while any command is unread. The actor then reloads the run and decides again as of the time of that
-reload, so a signal stored before a deadline beats the deadline. Only an urgent command, which is any but a
-signal, can refuse the retried commit, so a flood of signals cannot stall the run.
+reload, so a signal stored before a deadline beats the deadline. Only an urgent command, which is a steer or
+any but a signal, can refuse the retried commit, so a flood of signals cannot stall the run.
 """
 
 import asyncio
@@ -116,6 +116,8 @@ class RunRecord:
             turn.extras.notices = notices.of_turn(turn, live.tags, self.blobs)
         if moved and moved.artifacts:
             turn.extras.artifacts = moved.artifacts
+        if moved and moved.payloads:
+            turn.extras.blobs |= moved.payloads
         if (run.budget or len(live.accounts) > 1) and turn.rows:
             turn.extras.ancestors = [account.run_id for account in live.accounts[1:]]
             turn.extras.budgeted = True

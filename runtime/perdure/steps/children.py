@@ -13,10 +13,10 @@ from perdure.agents.policies import require_count
 from perdure.agents.registry import IncompatibleCode, Registry
 from perdure.core import events as e
 from perdure.core.live import Ask
-from perdure.core.operations import Operation
+from perdure.core.operations import Intent, Operation
 from perdure.core.state import ChildGroup, Outcome
 from perdure.core.waits import EAGER
-from perdure.errors import InvalidValue, RunCancelled, RunFailed
+from perdure.errors import InvalidValue, RunCancelled, RunFailed, ToolFailed
 from perdure.steps.port import Port, recorded
 from perdure.steps.waits import require_in_time, timeout_seconds, wait
 from perdure.stored import creation, reading, yielding
@@ -26,7 +26,7 @@ from perdure.values.document import document, split
 from perdure.values.text import checked_name
 from perdure.working.budget import Budget, allowance
 from perdure_actors import Duration
-from perdure_storage.records import NewRun
+from perdure_storage.records import Allowance, NewRun
 from perdure_storage.store import Store
 
 T = TypeVar("T")
@@ -51,15 +51,32 @@ async def spawn(
     detached: bool,
 ) -> Child[Any]:
     group = ChildGroup("" if run_id is None else checked_name(run_id, "A run's id"), attached=not detached)
-    op = await _spawn(port, [creation.seed(port.services.registry, agent, state)], group, budget, tags)
+    op = await _spawn(
+        port,
+        [creation.seed(port.services.registry, agent, state)],
+        group,
+        allowance(budget, port.services.clock.now()),
+        tags,
+    )
     return Child(msgspec.json.decode(op.result))
 
 
-async def join(port: Port, child: Child[Any] | str, timeout: Duration | None) -> Any:
+async def delegate(
+    port: Port, agent: Agent[Any, Any], state: object, key: str, budget: Budget | None
+) -> Child[Any]:
+    limits = allowance(budget, port.services.clock.now())
+    limits = limits and msgspec.structs.replace(limits, final=True)
+    op = await _spawn(
+        port, [creation.seed(port.services.registry, agent, state)], ChildGroup(""), limits, None, key
+    )
+    return Child(msgspec.json.decode(op.result))
+
+
+async def join(port: Port, child: Child[Any] | str, timeout: Duration | None, *, cancel: bool = False) -> Any:
     run_id = checked_name(child.id if isinstance(child, Child) else child, "A child's id")
     if run_id == port.run.id:
         raise InvalidValue("A run cannot join itself: it would wait for ever.")
-    op = await _join(port, run_id, timeout)
+    op = await _join(port, run_id, timeout, cancel=cancel)
     found = _value(port, run_id, msgspec.json.decode(await port.unpack(op.result), type=Outcome))
     if isinstance(found, RunFailed | RunCancelled):
         raise recorded(found, op)
@@ -110,20 +127,22 @@ async def _spawn(
     port: Port,
     seeds: list[creation.Seed],
     group: ChildGroup,
-    budget: Budget | None,
+    budget: Allowance | None,
     tags: creation.Tags | None,
+    key: str | None = None,
 ) -> Operation:
     agent, now = seeds[0].agent, port.services.clock.now()
     identity = await _as_recorded(port, agent, group, _identity(group, seeds))
     arguments = port.pack(e.encode({"children": len(seeds)}) if group.numbered else seeds[0].data)
-    ask = Ask(port.intent("spawn", agent, identity, arguments=arguments, effect="write"), group=group)
+    id_ = port.id_of(port.scope, "spawn", agent, key) if key else port.identify("spawn", agent, identity)
+    ask = Ask(Intent(id_, "spawn", agent, identity, arguments, "write", port.scope, key), group=group)
     group.name = group.name or f"{agent[:64]}-{ask.intent.id[:16]}"
 
     def first_commit(index: int) -> NewRun:
         seed = seeds[index]
         created = creation.first_event(
             seed,
-            budget=allowance(budget, now),
+            budget=budget,
             parent=(port.run.id, ask.intent.id),
             queued=index >= group.released,
         )
@@ -135,7 +154,10 @@ async def _spawn(
     if ask.intent.id not in port.run.journal:
         with port.dropping_if_cancelled(ask.intent.id):
             ask.children = await _each(port, first_commit, range(len(seeds)))
-    return await port.perform(ask)
+    op = await port.perform(ask)
+    if op.error and op.status == "failed":  # A steer has withdrawn it.
+        raise recorded(ToolFailed(agent, op.error.type, op.error.message), op)
+    return op
 
 
 async def _each(port: Port, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -200,8 +222,8 @@ async def _migrated_inputs(registry: Registry, group: ChildGroup, store: Store) 
     return seeds
 
 
-async def _join(port: Port, run_id: str, timeout: Duration | None) -> Operation:
-    ask = Ask(port.intent("join", run_id), timeout=timeout_seconds(timeout))
+async def _join(port: Port, run_id: str, timeout: Duration | None, *, cancel: bool = False) -> Operation:
+    ask = Ask(port.intent("join", run_id), timeout=timeout_seconds(timeout), cancels=cancel)
     if ask.intent.id not in port.run.journal:
         row, other = await port.use_store(lambda store: reading.load(store, run_id))
         if other.ended and row.posted == row.read:  # An unread command may be its redrive.

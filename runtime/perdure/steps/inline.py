@@ -4,18 +4,25 @@ This is the whole interface between the core and `perdure.ai` or an adapter. It 
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
+from perdure.agents.agent import Agent
 from perdure.agents.running import step_context
 from perdure.agents.tool import Tool, code_of
 from perdure.core import matcher
 from perdure.core.live import Ask
 from perdure.core.operations import Operation
 from perdure.core.state import RunState
-from perdure.steps import branches
+from perdure.core.steers import STEER
+from perdure.steps import aftermath, branches, children, signals, steers
 from perdure.steps.context import Context
 from perdure.values import blobs
+from perdure.values.attachments import Attachment
+from perdure.values.codec import plain
+from perdure.values.text import storable
+from perdure.working.artifacts import Artifact
+from perdure.working.budget import Budget
 
 T = TypeVar("T")
 
@@ -141,3 +148,94 @@ def standing_for(failure: BaseException, response: T) -> T:
     """Mark an HTTP response, so that an error whose `response` it is counts as that recorded failure."""
     vars(response)["_perdure_failure"] = failure
     return response
+
+
+# For the ready-made agent
+
+
+def field(ctx: Context[Any, Any], name: str, type_: Callable[[], T]) -> T:
+    """A draft field of its own, beside the goal and the plan."""
+    return ctx._draft.field(name, type_)
+
+
+def draft_outline(ctx: Context[Any, Any]) -> str:
+    """Changes when the state or the working state does."""
+    return ctx._draft.outline()
+
+
+def mark(ctx: Context[Any, Any], kind: str, key: str, data: object) -> None:
+    """Stream a chunk of that kind, unless this visit has streamed one with that key."""
+    ctx._port.note(kind, key, plain(data, "chunk"), emits=True)
+
+
+def note(ctx: Context[Any, Any], name: str, key: str, data: bytes) -> None:
+    """Put JSON in the journal, where the step's hooks can read it too. The first note of a key stands."""
+    ctx._port.note(name, key, data)
+
+
+def read_note(ctx: Context[Any, Any], name: str, key: str) -> bytes | None:
+    port = ctx._port
+    op = port.run.journal.get(port.id_of("note", name, key))
+    return blobs.unpack(bytes(op.result), port.blobs) if op else None
+
+
+def keep_payload(ctx: Context[Any, Any], text: str, name: str) -> Artifact:
+    """Put an artifact whose content is pruned with the run's payloads."""
+    return ctx.artifacts._put_payload(text, name)
+
+
+def keep_attachment(ctx: Context[Any, Any], attachment: Attachment) -> Artifact:
+    return ctx.artifacts._attach(attachment, [ctx._draft.stored, *ctx._port.blobs.values()])
+
+
+async def delegate(
+    ctx: Context[Any, Any], agent: Agent[Any, Any], state: object, key: str, budget: Budget | None
+) -> children.Child[Any]:
+    """Spawn a child that is known by `key`, and that fails rather than parks when `budget` is spent."""
+    return await children.delegate(ctx._port, agent, state, key, budget)
+
+
+async def stop_child(ctx: Context[Any, Any], run_id: str) -> Any:
+    """Cancel a child, unless it has ended, and join it."""
+    return await children.join(ctx._port, run_id, None, cancel=True)
+
+
+async def writes_of(ctx: Context[Any, Any], run_id: str) -> list[str]:
+    return await aftermath.writes_of(ctx._port, run_id)
+
+
+steerable = steers.steerable
+
+
+def is_steered(ctx: Context[Any, Any]) -> bool:
+    """Whether a steer waits. If one comes later, before the run has completed, the step is entered again."""
+    port = ctx._port
+    port.heeds_steers = True
+    return port.value(STEER, lambda: b"true" if STEER in port.run.signals else b"false", live=True) == b"true"
+
+
+async def take_steers(ctx: Context[Any, Any]) -> list[str]:
+    """The steers that waited before this visit's first call. A hook gets those that its step had taken."""
+    return await signals.drain_once(ctx._port, STEER, str)
+
+
+async def receive_or_steer(ctx: Context[Any, Any], types: Mapping[str, Any]) -> tuple[str, Any]:
+    """`receive_any`, which a steer also ends. It is the same operation as a wait for `types` alone."""
+    port, name = ctx._port, "|".join(types)
+    earlier, alone = (
+        port.run.journal.get(port.identify("receive", each, "", ahead=True)) for each in (name, STEER)
+    )
+    # A wait that the first release began takes no steer, so that needs a receive of its own.
+    deaf = earlier and not earlier.final and STEER not in earlier.intent.accepts
+    if alone or (deaf and STEER in port.run.signals):
+        return STEER, await ctx.receive(STEER, str)
+    return await signals.receive(port, {**types, STEER: str}, None, name)
+
+
+def leave_out(ctx: Context[Any, Any], positions: Iterable[int]) -> None:
+    ctx.messages._leave_out(positions)
+
+
+async def reject(ctx: Context[Any, Any], why: str) -> None:
+    """Have the `run.request()` that waits for a reply raise `InvalidValue`."""
+    await ctx._port.perform(Ask(ctx._port.intent("reply", "rejection"), rejection=storable(why)))

@@ -21,7 +21,7 @@ from perdure.core.operations import Intent, Kind, Operation, Reason, Scope
 from perdure.core.state import RunState
 from perdure.errors import InvalidValue
 from perdure.services import Services
-from perdure.steps import branches
+from perdure.steps import branches, steers
 from perdure.steps.backlog import Backlog
 from perdure.stored import reading
 from perdure.stored.retry import patiently
@@ -109,6 +109,10 @@ class Port:
         """The receives whose signals have reached the step."""
         self.signals: dict[int, SignalReceived] = {}
         """The signals that have been fetched from the store, by seq."""
+        self.heeds_steers = False
+        """Whether the step has looked for a steer, and so would not complete the run if it found one."""
+        self.partial_spawns: set[str] = set()
+        """See `Moved.partial_spawns`."""
         self.backlog: Backlog | None = None
         self.draft: Draft | None = None
         self.following: asyncio.Future[Port | None] | None = None
@@ -196,6 +200,7 @@ class Port:
         """The operation, once it is final and on disk."""
         id_ = ask.intent.id
         self.mark_branch(id_)
+        steers.note_ask(ask)
         if tool:
             self.tools[id_] = tool, (context := contextvars.copy_context())
             context.run(current.set, None)
@@ -208,6 +213,7 @@ class Port:
         except asyncio.CancelledError:
             self.drop(id_)
             raise
+        steers.note_answer(op)
         return op
 
     @contextlib.contextmanager
@@ -239,6 +245,12 @@ class Port:
         intent = self.intent("value", "emit", hashlib.blake2b(chunk, digest_size=16).hexdigest())
         if not (self.closed or intent.id in self.run.journal):
             self._post(Ask(intent, self.pack(chunk), emits=True))
+
+    def note(self, name: str, key: str, data: bytes, *, emits: bool = False) -> None:
+        """Record a value once in the visit, under an id that is the same in the step and in its hooks."""
+        intent = Intent(self.id_of("note", name, key), "value", name, scope=self.scope)
+        if not (self.closed or intent.id in self.run.journal):
+            self._post(Ask(intent, self.pack(data), emits=emits))
 
     async def remember(
         self, name: str, digest: str, make: Callable[[], Awaitable[bytes]], *, live: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from perdure.core.live import Ask
-from perdure.core.operations import Operation
+from perdure.core.operations import Intent, Operation
 from perdure.errors import InvalidValue
 from perdure.steps import waits
 from perdure.steps.port import Port, recorded
@@ -28,13 +28,15 @@ _NONE = _Taken()
 _taken = contextvars.ContextVar("taken", default=_NONE)
 
 
-async def receive(port: Port, types: Mapping[str, Any], timeout: Duration | None) -> tuple[str, Any]:
+async def receive(
+    port: Port, types: Mapping[str, Any], timeout: Duration | None, known_as: str = ""
+) -> tuple[str, Any]:
     if not types:
         raise InvalidValue("receive_any() needs at least one signal to wait for.")
     names = tuple(checked_name(name, "A signal's name") for name in types)
     duration, until = waits.timeout_seconds(timeout), None
     while True:
-        intent = port.intent("receive", "|".join(names), accepts=names)
+        intent = port.intent("receive", known_as or "|".join(names), accepts=names)
         op = await waits.wait(port, Ask(intent, timeout=duration, until=until))
         # After a rejected signal the wait keeps its first deadline. A signal sent after that is given back.
         if late := until and any(port.signals[seq].sent >= until for _, seq in op.signals):
@@ -52,6 +54,21 @@ async def drain(port: Port, name: str, type_: Any) -> list[Any]:
     if payloads := await _take(port, await waits.wait(port, Ask(intent, drain=True)), {name: type_}):
         _taken.set(_taken.get()._replace(drained=iter(payloads)))
     return list(payloads.values())
+
+
+async def drain_once(port: Port, name: str, type_: Any) -> list[Any]:
+    """Like `drain`, but it records nothing if no signal waits, or once the visit has made a call."""
+    id_ = port.id_of("drain", name)
+    if id_ not in port.run.journal:
+        calls = (op for op in port.run.journal.values() if op.intent.kind == "effect")
+        if (
+            name not in port.run.signals
+            or port.scope != "step"
+            or any(op.intent.scope == "step" for op in calls)
+        ):
+            return []
+    intent = Intent(id_, "receive", name, "drain", scope=port.scope, accepts=(name,))
+    return list((await _take(port, await waits.wait(port, Ask(intent, drain=True)), {name: type_})).values())
 
 
 async def reply(port: Port, value: object) -> None:

@@ -123,6 +123,8 @@ async def _visit(port: Port, draft: Draft) -> tuple[Moved, Draft]:
         data, result = code.result.exact(move.result, "The result")
         if not code.checks or not (move := await _objection(ctx, draft, result)):
             moved.result, move = port.pack(data), Done()
+            if hook := code.hooks.get("on_done"):
+                await hook(ctx)
     if isinstance(move, Fail):
         moved.failure = Reason(
             "unmet" if isinstance(move, _Unmet) else "step_failed", storable(str(move.reason))
@@ -133,6 +135,8 @@ async def _visit(port: Port, draft: Draft) -> tuple[Moved, Draft]:
         except LookupError as error:
             raise _BadMove(f"Step {step!r} returned {error}") from None
     moved.checkpoint.consumed, moved.artifacts = port.consumed, draft.artifacts
+    moved.payloads, moved.partial_spawns = draft.payloads, port.partial_spawns
+    moved.gives_way = port.heeds_steers
     moved.logs, following = draft.seal(moved.checkpoint, port.blobs)
     return moved, following
 

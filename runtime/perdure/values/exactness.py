@@ -11,6 +11,7 @@ import msgspec
 
 from perdure.bounds import MAX_NESTING
 from perdure.values import encoding, models
+from perdure.values.attachments import is_attachment
 from perdure.values.records import SEQUENCES, fields
 
 _RICH = (bytes, bytearray, memoryview, datetime, date, time, timedelta, Decimal, UUID)
@@ -57,6 +58,8 @@ def loss(before: Any, after: Any, path: str) -> str | None:
         return None
     if isinstance(before, datetime) and isinstance(after, datetime) and _wall(before) == _wall(after):
         return None  # In an hour that a zone repeats, a time equals no time of another tzinfo.
+    if type(after) is dict and is_attachment(before):
+        return None
     old, new = fields(before), fields(after)
     if old is not None and not isinstance(before, Mapping) and type(after) in (dict, list):
         try:

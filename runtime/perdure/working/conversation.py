@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from perdure.errors import InvalidValue
 from perdure.values.codec import Codec
@@ -58,6 +59,19 @@ class Conversation(Log[Message]):
         for message in messages:
             self._append(message)
 
+    def _leave_out(self, positions: Iterable[int]) -> None:
+        """Keep these messages from the model: steps read them emptied. `run.messages()` has them whole."""
+        self._left_out.extend(sorted(positions))
+
+    async def read(self, start: int = 0, stop: int | None = None) -> list[Message]:
+        messages, left_out = await super().read(start, stop), set(self._left_out)
+        first = slice(start, stop).indices(len(self))[0]
+        return [_emptied(each) if at in left_out else each for at, each in enumerate(messages, first)]
+
+    @property
+    def _left_out(self) -> list[int]:
+        return self._draft.field("left_out", list[int])
+
     @property
     def summaries(self) -> Summaries:
         return Summaries(self._port, self._draft)
@@ -68,3 +82,12 @@ class Conversation(Log[Message]):
         if not 0 <= start < stop <= len(self):
             raise InvalidValue(f"Cannot summarize messages {start} to {stop}: there are {len(self)}.")
         return self.summaries._append(Summary(text, start, stop))
+
+
+def _emptied(message: Message) -> Message:
+    """A result must still say how its call ended, or the model might make the call again."""
+    outcome = message.metadata.get("outcome", "success")
+    content = (
+        f"This call's outcome was: {outcome}. Its result cannot be shown." if message.tool_call_id else ""
+    )
+    return replace(message, content=content, attachments=[], metadata=message.metadata | {"left_out": True})

@@ -34,6 +34,7 @@ class Draft:
         "artifacts",
         "code",
         "lengths",
+        "payloads",
         "state",
     )
 
@@ -52,6 +53,8 @@ class Draft:
         self.lengths = lengths
         self.appended: dict[str, list[bytes]] = {}
         self.artifacts: dict[str, bytes] = {}
+        self.payloads: dict[str, bytes] = {}
+        """Like `artifacts`, but pruned with the run's payloads."""
         self._document = stored
         self._fields = fields
         self._chain = chain
@@ -60,8 +63,7 @@ class Draft:
     def field(self, name: str, type_: Callable[[], T]) -> T:
         """A draft field, to change in place. It starts as `type_()`."""
         if name not in self._opened:
-            stored = self._fields.get(name)
-            self._opened[name] = type_, codec_for(type_).decode(stored, name) if stored else type_()
+            self._opened[name] = type_, self._read(name, type_)
         value: T = self._opened[name][1]
         return value
 
@@ -70,6 +72,17 @@ class Draft:
 
     def length(self, log: str) -> int:
         return self.lengths.get(log, 0) + len(self.appended.get(log, ()))
+
+    def outline(self) -> str:
+        """A text that changes when the state, a field or a log does, and not when a field is only read."""
+        changed = {
+            name: value for name, (type_, value) in self._opened.items() if value != self._read(name, type_)
+        }
+        return repr((self.state, changed, {log: len(bodies) for log, bodies in self.appended.items()}))
+
+    def _read(self, name: str, type_: Callable[[], Any]) -> Any:
+        stored = self._fields.get(name)
+        return codec_for(type_).decode(stored, name) if stored else type_()
 
     def seal(self, checkpoint: Checkpoint, large: dict[str, bytes]) -> tuple[list[LogRow], "Draft"]:
         """Write what changed into the checkpoint. Returns the log items, and the next step's draft."""

@@ -16,7 +16,7 @@ MAX_BETWEEN = 32
 
 async def newest_first(conversation: Conversation) -> AsyncIterator[tuple[int, list[Message]]]:
     """Each exchange with the position of its first message. A result with no call is left out."""
-    source, again = _backwards(conversation), deque[tuple[int, Message]]()
+    source, again = backwards(conversation), deque[tuple[int, Message]]()
     stretch: list[tuple[int, Message]] = []
     uncalled: set[str | None] = set()
     dropped: set[str | None] = set()
@@ -41,7 +41,7 @@ async def newest_first(conversation: Conversation) -> AsyncIterator[tuple[int, l
         stretch, uncalled, between = [], set(), 0
 
 
-async def _backwards(conversation: Conversation) -> AsyncIterator[tuple[int, Message]]:
+async def backwards(conversation: Conversation) -> AsyncIterator[tuple[int, Message]]:
     """Each message with its position, read a page at a time."""
     stop, size = len(conversation), 16
     while stop:

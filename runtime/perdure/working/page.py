@@ -8,6 +8,8 @@ from perdure.working.conversation import Message
 from perdure.working.exchanges import cut
 
 MESSAGE_OVERHEAD_TOKENS = 4
+ATTACHMENT_TOKENS = 1500
+"""A guess. None can be cut, so those of one exchange count for a quarter of the room at most."""
 _LEAST_CHARACTERS = 16
 
 
@@ -74,7 +76,8 @@ class Page:
     def cost(self, messages: list[Message]) -> int:
         calls = [msgspec.json.encode(m.tool_calls).decode() for m in messages if m.tool_calls]
         texts = [*(m.content for m in messages), *calls]
-        return sum(map(self.count, texts)) + MESSAGE_OVERHEAD_TOKENS * len(messages)
+        attached = min(ATTACHMENT_TOKENS * sum(len(m.attachments) for m in messages), self.max_tokens // 4)
+        return sum(map(self.count, texts)) + attached + MESSAGE_OVERHEAD_TOKENS * len(messages)
 
     def _part_of(self, line: str, allowed: float) -> list[str]:
         limit = len(line)

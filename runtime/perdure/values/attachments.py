@@ -1,6 +1,7 @@
 """Images and documents for a model."""
 
 import re
+import sys
 
 from msgspec import Struct
 
@@ -31,3 +32,9 @@ class Attachment(Struct, frozen=True, omit_defaults=True, tag_field="perdure", t
 
     def __repr__(self) -> str:
         return f"<Attachment {self.name or ''!r}, {self.media_type}, {len(self.data):,} bytes>"
+
+
+def is_attachment(value: object) -> bool:
+    """Whether it is ours or pydantic-ai's, either of which can be recognised from its JSON."""
+    theirs = sys.modules.get("pydantic_ai.messages")
+    return isinstance(value, Attachment) or (theirs is not None and isinstance(value, theirs.BinaryContent))

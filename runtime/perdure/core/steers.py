@@ -1,0 +1,34 @@
+"""A steer is a signal that must be read before anything new is done on the strength of an older decision.
+
+The step says which of its asks, and whether its result, give way to one. These rules run in the turn that
+would dispatch the call or end the run, and that commit is refused while a steer is unread in the inbox.
+"""
+
+from msgspec.structs import replace
+
+from perdure.core import events as e
+from perdure.core.live import Ask
+from perdure.core.operations import Decision, Failure
+from perdure.core.state import RunState
+from perdure.core.waits import Outputs
+
+STEER = "perdure.steer"
+WITHDRAWN = Failure("Steered", "the user said something new before it went out, so it was withdrawn")
+
+
+def overtakes(run: RunState, ask: Ask) -> bool:
+    """Whether a steer has come before this call was ever attempted."""
+    if not (ask.gives_way and STEER in run.signals):
+        return False
+    op = run.journal.get(ask.intent.id)
+    return op is None or (op.status == "pending" and not op.attempts)
+
+
+def withdraw(run: RunState, ask: Ask) -> Outputs:
+    """Record the call as failed, so that no later entry sends it. A spawn is recorded as such a call too."""
+    id_, name = ask.intent.id, ask.intent.name
+    if (op := run.journal.get(id_)) is None:
+        yield e.Opened(id_, name, replace(ask.intent, kind="effect"))
+    elif op.request:
+        yield e.Decided(id_, name, op.request.id, Decision("withdrawn"))
+    yield e.Failed(id_, name, WITHDRAWN)
