@@ -42,7 +42,7 @@ def model_agent(tools):
         (tool, errand, "Run it as a child"),
         (tool(name="named"), errand, "Run it as a child"),
         (model_agent, errand, "SubAgent"),
-        (model_agent, agent_of(None), r"ctx\.spawn"),
+        (model_agent, agent_of(None), "SubAgent"),
         (model_agent, plain, "@tool"),
         (runtime_of, do, "needs no listing"),
         (runtime_of, plain, "@workflow"),
