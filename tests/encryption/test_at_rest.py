@@ -3,6 +3,7 @@
 import pytest
 
 from perdure import Conflict, Retention
+from perdure.web import inspector
 from perdure_storage import transfer
 from perdure_storage.keys import generate
 from perdure_storage.sql import payloads
@@ -10,6 +11,7 @@ from support import marked
 from support.marked import Customer, found, sql, word
 from support.postgres import fresh_database
 from support.runs import idle, result, runtime_of
+from web.serving import client_of
 
 KEY = generate()
 
@@ -96,3 +98,23 @@ async def test_a_backup_parks_its_runs_and_a_copy_goes_on(path, tmp_path):
             await run.answer((await run.pending())[0].id, "yes")
             assert await result(run) == "yes"
             assert (await runtime.doctor()).problems == []
+
+
+async def test_the_inspector_shows_plain_text(path):
+    async with worker(path, [KEY]) as runtime:
+        await marked.plant(runtime, "ann")
+        async with client_of(inspector(runtime, authorize=lambda request: "ann")) as api:
+            assert word("ann", "openquestion") in (await api.get("inbox")).text
+            assert word("ann", "result") in (await api.get("run", params={"id": "ann-talk"})).text
+
+
+async def test_an_erased_customer_leaves_no_ciphertext_and_her_business_key_stays_taken(database):
+    async with worker(database, [KEY]) as runtime:
+        await marked.plant(runtime, "ann")
+        assert (await runtime.erase(tags={"customer": "ann"}, memory=["user:ann"])).kept == {}
+        for table in {column.table for column in payloads.SEALED} - {"once_keys"}:
+            assert sql(database, f"SELECT count(*) FROM {table}") == [(0,)], table
+        marked.paid.clear()
+        await idle(await runtime.start(marked.paying, Customer("ann")))
+        assert marked.paid == []
+        assert (await runtime.doctor()).problems == []

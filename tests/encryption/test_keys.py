@@ -45,6 +45,7 @@ async def test_reading_with_keys_does_not_turn_encryption_on(database):
         await plain.memory.put("scope", "name", "value")
         async with runtime_of(database=database, keys=[KEY]) as keyed:
             assert [problem.code for problem in (await keyed.doctor()).problems] == ["encryption"]
+            assert [problem.code for problem in (await keyed.health()).problems] == ["unencrypted"]
             await plain.memory.put("scope", "name", "still allowed")
             await keyed.memory.put("scope", "name", "encrypted")
         with pytest.raises(StorageError, match="has no key"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure import StorageError
+from perdure import PerdureError, StorageError
 from perdure_storage.keys import generate, parse
 from perdure_storage.records import Post
 from perdure_storage.sql import payloads
@@ -81,6 +81,17 @@ async def test_an_altered_run_is_parked_and_the_others_go_on(database, how):
 
 async def _parked(runtime):
     return (await runtime.list(status="needs_attention")).items
+
+
+async def test_an_altered_memory_is_named_when_asked_for_and_fails_no_search(path):
+    async with runtime_of(database=path, keys=[KEY]) as runtime:
+        for name in "altered", "whole":
+            await runtime.memory.put("scope", name, "green tea")
+        (body, *key), _ = values(path, payloads.MEMORY)
+        put(path, payloads.MEMORY, flipped(body, -1), key)
+        assert [memory.name for memory in await runtime.memory.search("scope", "tea")] == ["whole"]
+        with pytest.raises(PerdureError, match="'altered' in scope 'scope' is damaged"):
+            await runtime.memory.get("scope", "altered")
 
 
 async def test_an_altered_or_removed_setting_stops_everything(database):

@@ -12,6 +12,7 @@ from perdure import Agent, Done, Runtime, Status
 from perdure.testing import ManualClock
 from perdure.values.digest import digest
 from perdure_storage import transfer
+from perdure_storage.keys import generate
 from release.format_1 import SAMPLE, WRITTEN_AT, Job, World, job
 from support.runs import idle, result
 
@@ -59,7 +60,12 @@ async def test_format_1_can_be_read_with_none_of_its_code(sample):
         assert len((await client.list(tags={"a": "b"})).items) == 11
 
 
-async def test_format_1_runs_finish_and_repeat_no_write(sample):
+@pytest.mark.parametrize("encrypted", [False, True])
+async def test_format_1_runs_finish_and_repeat_no_write(sample, encrypted, monkeypatch):
+    if encrypted:
+        monkeypatch.setenv("PERDURE_KEYS", generate())
+        async with Runtime(sample, clock=ManualClock(WRITTEN_AT)) as client:
+            await client.rekey()
     later, world, clock = Agent("later", Job), World(broken=False), ManualClock(WRITTEN_AT + 86400)
 
     @later.step

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from perdure.agents.policies import require_count
-from perdure.errors import InvalidValue
+from perdure.errors import InvalidValue, PerdureError
 from perdure.services import Services
 from perdure.values.codec import codec_for, plain
 from perdure.values.digest import digest
@@ -144,7 +144,16 @@ async def _recall(store: Store, scope: str, name: str) -> list[Memory]:
 
 
 def _decoded(rows: Iterable[MemoryRow]) -> list[Memory]:
-    return [msgspec.json.decode(row.body, type=Memory) for row in rows]
+    return list(map(_memory, rows))
+
+
+def _memory(row: MemoryRow) -> Memory:
+    try:
+        return msgspec.json.decode(row.body, type=Memory)
+    except msgspec.DecodeError:
+        raise PerdureError(
+            f"The memory {row.name!r} in scope {row.scope!r} is damaged. Put it again, or delete it."
+        ) from None
 
 
 def _checked(ranked: object) -> list[Memory]:

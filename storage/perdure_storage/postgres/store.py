@@ -101,8 +101,8 @@ class PostgresStore(SqlStore):
         await self._notifier.wait()
 
     async def probe(self) -> None:
-        async def older(db: Session) -> bool:
-            if not (self._reader and self._reader.stand_ins):
+        async def only_asked(db: Session) -> bool:
+            if not ((self._reader and self._reader.stand_ins) or self._keyring.would_turn_on):
                 return False
             sql = (
                 "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only') = 'on'"
@@ -112,8 +112,8 @@ class PostgresStore(SqlStore):
                 raise StorageError(f"{self.address} is read-only, at least for this user.")
             return True
 
-        # A write would migrate an older schema, so there we only ask.
-        if self._writer or not await self._read(older):
+        # Where a write would migrate the schema or turn encryption on, we only ask.
+        if self._writer or not await self._read(only_asked):
             await super().probe()
 
     def _notice_loss(self) -> None:

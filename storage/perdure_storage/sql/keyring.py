@@ -28,6 +28,11 @@ class Keyring:
         self.name = name
         self.latest: Cipher | None = None
 
+    @property
+    def would_turn_on(self) -> bool:
+        """Whether a write would turn encryption on, as far as we have seen."""
+        return bool(self.keys) and self.latest is None
+
     def cipher_for(self, setting: str) -> "Cipher | None":
         if not setting:
             return None

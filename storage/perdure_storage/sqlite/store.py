@@ -91,8 +91,8 @@ class SqliteStore(SqlStore):
             if agents and self._presence:
                 self._presence.workers()
                 await self._writer.call(self._prepare_to_write)
-            if agents and self._keyring.keys and not self.cipher:
-                await self._write(lambda db: db.run("SELECT 1"))  # Turns encryption on.
+            if agents and self._keyring.would_turn_on:
+                await self._write(lambda db: db.run("SELECT 1"))
         except BaseException as error:
             await self.close()
             if isinstance(error, OSError):
@@ -139,8 +139,9 @@ class SqliteStore(SqlStore):
             with self._writing(db):
                 pass
 
-        # A write would migrate an older file, so there we only take the lock.
-        await (self._writer.call(lock) if self._unmigrated else super().probe())
+        # Where a write would migrate the file or turn encryption on, we only take the lock.
+        changes = self._unmigrated or (self._guard and self._keyring.would_turn_on)
+        await (self._writer.call(lock) if changes else super().probe())
 
     async def reclaim(self) -> None:
         def shrink(db: sqlite3.Connection) -> bool:
