@@ -118,7 +118,7 @@ class Store(Protocol):
         """When a limit next needs `grant`."""
 
     async def grant(self, now: float, news: Callable[[str, bool], bytes]) -> bool:
-        """Grant the permits that there is room for, or return False if another worker is doing that.
+        """Grant the permits that there is room for, or return False if that must be tried again in a moment.
 
         `news(purpose, granted)` makes the command that tells a run.
         """
@@ -127,6 +127,17 @@ class Store(Protocol):
         self, own: Collection[str], now: float, news: Callable[[str, bool], bytes]
     ) -> bool:
         """Take permits back from agents that have no worker, and let our own queue again. Whether any did."""
+
+    async def waiting_holders(self, agents: Collection[str]) -> list[str]:
+        """These agents' runs that wait for another run, and hold a place in a queue that some run wants."""
+
+    async def holders_before(self, run_id: str) -> list[str]:
+        """The holders of the queue that the run waits in, if it can get no place until one of them ends."""
+
+    async def post_unless_moved(
+        self, rows: Sequence[RunRow], bodies: Mapping[str, bytes], now: float
+    ) -> bool:
+        """Post a command to each run by id, unless any of `rows` has had a commit or a command since."""
 
     async def key_holder(self, hash_: str) -> str | None:
         """The id of the run whose call holds that business key."""

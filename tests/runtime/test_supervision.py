@@ -4,8 +4,11 @@ import asyncio
 
 import pytest
 
-from perdure import Agent, Done, Restart, RunFailed, Runtime, tool
+from perdure import Agent, Done, Reason, Restart, RunCancelled, RunFailed, Runtime, tool
+from perdure.core.events import encode
+from perdure.core.messages import Cancel, Crash
 from support.runs import Box, Latch, agent_of, kinds, result_of, running, seen
+from support.stores import opened, send
 
 
 @pytest.mark.parametrize(
@@ -98,6 +101,18 @@ async def test_a_crashed_actor_comes_back_and_repeats_no_write(database):
         await seen(run, "actor.restarted")
         latch.open()
         assert (await run.result(), len(paid), (await run.snapshot()).restarts) == ("receipt", 1, 1)
+
+
+async def test_a_run_that_is_being_cancelled_does_not_fail_by_its_last_crash(path):
+    agent = agent_of(lambda ctx: ctx.receive("go"), restart=Restart(max_restarts=0))
+    async with running(agent, path) as run:
+        await run.wait_idle()
+    async with opened(path, agents=()) as store:  # An owner that has read neither command when it goes.
+        for command in (Crash(), Cancel(Reason("cancelled", "Someone asked for it."))):
+            await send(store, "run", encode(command), urgent=True)
+    async with running(agent, path) as run:
+        with pytest.raises(RunCancelled):
+            await run.result()
 
 
 async def test_a_crash_in_the_middle_of_a_write_leaves_it_to_reconcile():

@@ -75,6 +75,8 @@ class Limit:
         for name in ("calls", "concurrent"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name)
+                if self.shared and getattr(self, name) >= 2**63:
+                    raise ValueError(f"{name}= is too large to be stored. Leave it out for no limit.")
         seconds(self.per, "per")
         for option in ("shared", "each", "fair_by"):
             if (name := getattr(self, option)) is not None:

@@ -22,7 +22,7 @@ from perdure.values import blobs, notes
 from perdure.values.codec import portable
 from perdure.values.digest import digest
 from perdure.values.text import checked_name, remark
-from perdure_storage.records import Receipt
+from perdure_storage.records import Receipt, RunRow
 from perdure_storage.store import Store
 
 NO_RESULT: Any = object()
@@ -163,13 +163,15 @@ async def roll_back(engine: Engine, run_id: str, to: int | None, by: str | None)
     while any(agent in worker.agents for worker in await engine.store.workers()):
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(WORKER_CHECK_SECONDS):  # A worker's death writes no event, so poll.
-                await watching.until(
-                    engine, run_id, lambda row: row.status != Status.RUNNING and not row.owner
-                )
+                await watching.until(engine, run_id, _has_stopped)
                 return
         idle_checks = idle_checks + 1 if (await watching.row_of(engine, run_id)).wake_at == 0 else 0
         if idle_checks * WORKER_CHECK_SECONDS >= UNCLAIMED_SECONDS:
             return
+
+
+def _has_stopped(row: RunRow) -> bool:
+    return row.status != Status.RUNNING and row.reason != "limit" and not row.owner
 
 
 async def _require_reachable(store: Store, run_id: str, to: int) -> None:

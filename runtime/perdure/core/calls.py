@@ -23,14 +23,14 @@ RESOLVE = "Find out whether it happened, then resolve({0}, result=...) or resolv
 def wanted(run: RunState, live: Live, op: Operation) -> bool:
     """Whether the call should be attempted, once it is due."""
     id_ = op.intent.id
-    if id_ not in live.equipped or id_ in live.running or op.stuck:
+    if id_ not in live.equipped or id_ in live.running or op.stuck or waits_its_turn(run, op):
         return False
     if op.status == "unknown":
         return repeatable(run, op)
     entry = live.current(run)
     if op.status != "pending" or op.undecided or not entry or entry.ending or id_ not in entry.asks:
         return False
-    if waits_its_turn(run, op) or (op.intent.gated and not op.request):
+    if op.intent.gated and not op.request:
         return False
     return id_ not in run.dropped and not matcher.obstacle(run, entry, op.intent)
 

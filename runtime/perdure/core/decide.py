@@ -101,7 +101,10 @@ def advance(run: RunState, live: Live, now: float) -> Outputs:
     if (crash := run.crash) and run.crashes > live.max_restarts and live.admitted:
         often = f" {run.crashes} times in a row" if run.crashes > 1 else ""
         message = f"Step {run.step!r} crashed{often}. {crash.type}: {crash.message}"
-        yield from visits.fail(run, Reason("crashed", message), crash, run.escaped)
+        if run.cancelling:  # Its caller has been told that it will end so.
+            yield from visits.end(run, e.RunCancelled(run.cancelling))
+        else:
+            yield from visits.fail(run, Reason("crashed", message), crash, run.escaped)
     if run.cancelling and not live.running:
         yield from visits.end(run, e.RunCancelled(run.cancelling))
     if run.open and run.ended:

@@ -67,6 +67,7 @@ class RunSuspended(Event):
     awaited: list[str] = []
     """The waits that block the step. If empty, the step is entered again as soon as the run may go on."""
     churn: int = 0
+    fresh_after: int = 0
 
 
 class RunWoken(Event):

@@ -79,6 +79,7 @@ def _suspended(run: RunState, event: e.RunSuspended, at: float) -> None:
     _close_entry(run)
     if event.awaited:
         run.waiting, run.awaited, run.churn = True, event.awaited, event.churn
+        run.fresh_after = event.fresh_after
 
 
 @_rule
@@ -93,7 +94,7 @@ def _paused(run: RunState, event: e.RunPaused, at: float) -> None:
 
 @_rule
 def _resumed(run: RunState, event: e.RunResumed, at: float) -> None:
-    run.paused, run.waiting, run.resumed = False, False, bool(run.interrupts)
+    run.paused, run.waiting, run.resumed, run.fresh_after = False, False, bool(run.interrupts), 0
     run.resuming = run.resuming or run.started
 
 
@@ -134,7 +135,7 @@ def _redriven(run: RunState, event: e.RunRedriven, at: float) -> None:
 
 @_rule
 def _recovered(run: RunState, event: e.RunRecovered, at: float) -> None:
-    run.deaths, run.resuming = event.deaths, run.resuming or run.started
+    run.deaths, run.resuming, run.fresh_after = event.deaths, run.resuming or run.started, 0
 
 
 @_rule
@@ -188,7 +189,7 @@ def _restarted(run: RunState, event: e.ActorRestarted, at: float) -> None:
 
 
 def _close_entry(run: RunState) -> None:
-    run.fence, run.resuming, run.waiting = run.seq, True, False
+    run.fence, run.resuming, run.waiting, run.fresh_after = run.seq, True, False, 0
 
 
 def _end(run: RunState, outcome: Outcome) -> None:
@@ -253,7 +254,7 @@ def _end_visit(run: RunState, event: e.VisitEnd) -> None:
             if (group := run.broods.get(op.id)) and group.ended == group.count:
                 del run.broods[op.id]
         run.journal, run.open, run.awaited, run.waived = {}, {}, [], []
-        run.last_write = run.churn = 0
+        run.last_write = run.churn = run.fresh_after = 0
     if run.dropped:
         run.dropped = []
     if run.keys:
@@ -352,6 +353,7 @@ def _decided(run: RunState, event: e.Decided, at: float) -> None:
     op = run.journal[event.id]
     assert op.request
     op.request, run.waiting = Request(op.request.id, op.request.expires_at, event.decision), False
+    run.fresh_after = 0
 
 
 @_rule
@@ -472,6 +474,8 @@ def _rekeyed(run: RunState, event: e.Rekeyed, at: float) -> None:
 def _move(run: RunState, event: e.OperationEvent, status: Progress) -> Operation:
     op = run.journal[event.id]
     op.status, op.changed, op.stuck, op.overdue, run.waiting = status, run.seq, None, False, False
+    if run.fresh_after and op.intent.kind != "effect" and op.id in run.awaited:
+        run.fresh_after = 0
     if op.final:
         run.open.pop(op.id, None)
     else:
@@ -510,6 +514,10 @@ def _permit_granted(run: RunState, event: e.PermitGranted, at: float) -> None:
 @_rule
 def _permit_revoked(run: RunState, event: e.PermitRevoked, at: float) -> None:
     run.permits[event.purpose].granted = False
+    if not run.permits[
+        event.purpose
+    ].limit:  # It has not asked yet, and learns the queue's name when it does.
+        del run.permits[event.purpose]
 
 
 @_rule
@@ -519,6 +527,7 @@ def _permit_used(run: RunState, event: e.PermitUsed, at: float) -> None:
 
 @_rule
 def _permit_released(run: RunState, event: e.PermitReleased, at: float) -> None:
+    run.waiting &= event.purpose not in run.awaited or not run.waits_for_limit(event.purpose)  # It asks anew.
     del run.permits[event.purpose]
 
 

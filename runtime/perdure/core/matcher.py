@@ -53,7 +53,9 @@ def match(run: RunState, entry: Entry, ask: Ask, now: float) -> Outputs:
 
 def outdated(run: RunState, entry: Entry, ask: Ask, op: Operation) -> bool:
     """Whether a recorded read must be made again before the step sees it."""
-    if ask.fresh == "no" or not op.final or op.changed > entry.since or (op.request and not op.attempts):
+    if ask.fresh == "no" or not op.final or (op.request and not op.attempts):
+        return False
+    if op.changed > (run.fresh_after or entry.since):
         return False
     return ask.fresh == "always" or not (run.last_write > op.changed or ask.successor in run.journal)
 

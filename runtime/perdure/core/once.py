@@ -69,24 +69,26 @@ def review(run: RunState) -> Outputs:
     """Share the result of each write that has succeeded, and leave each key that will not be used."""
     for id_, key in list(run.keys.items()):
         op = run.journal.get(id_)
-        if op and op.status == "succeeded" and key.state in ("held", "done"):
+        if op and op.status == "succeeded" and not op.source:
             if key.settled != op.changed:  # Again, if a person has replaced a result that was unusable.
                 yield from _settle(op, key)
-        elif (key.state != "done" and (op is None or op.final)) or (
-            op and op.status == "pending" and key.state == "held" and (held(run) or id_ in run.dropped)
-        ):
-            yield from _leave(id_, key)
+        elif op is None or op.final:
+            yield from _leave(id_, key) if key.state != "done" else ()
+        elif op.status == "pending" and key.state == "held" and (held(run) or id_ in run.dropped):
+            # The run remembers the key, since a person may yet say that an earlier attempt did succeed.
+            yield from _leave(id_, key, "free")
 
 
 def _settle(op: Operation, key: BusinessKey) -> Outputs:
     assert op.business_key
     answer = e.encode(KeyNews(key.hash, "settled", None, op.id, op.business_key[1], op.result, op.error))
     yield e.KeyChanged(op.id, key.hash, "done")
-    yield KeyChange("settle", op.id, key.hash, answer=answer, blobs=sorted(blobs.references(answer)))
+    pruned, large = e.encode(KeyNews(key.hash, "pruned")), sorted(blobs.references(answer))
+    yield KeyChange("settle", op.id, key.hash, if_pruned=pruned, answer=answer, blobs=large)
 
 
-def _leave(id_: str, key: BusinessKey) -> Outputs:
-    yield e.KeyChanged(id_, key.hash)
+def _leave(id_: str, key: BusinessKey, becomes: Literal["free"] | None = None) -> Outputs:
+    yield e.KeyChanged(id_, key.hash, becomes)
     yield KeyChange("leave", id_, key.hash, if_free=e.encode(KeyNews(key.hash, "free")))
 
 

@@ -7,7 +7,7 @@ nothing to do, and rests on disk like a run that waits for a signal.
 from perdure.core import events as e
 from perdure.core.live import Live
 from perdure.core.messages import Begun, Grant
-from perdure.core.operations import Operation
+from perdure.core.operations import CLIENT, Operation
 from perdure.core.state import PLACE, Permit, RunState
 from perdure.core.status import held
 from perdure.core.waits import Outputs
@@ -59,10 +59,18 @@ def review(run: RunState, live: Live, now: float) -> Outputs:
             continue
         op = run.journal.get(purpose)
         if permit.attempt is None:
-            if op is None or op.final or op.stuck or op.id in run.dropped or held(run):
+            useless = op is None or op.final or op.id in run.dropped or held(run)
+            if useless or (op and permit.granted and _out_of_reach(run, live, op)):
                 yield from _give_back(purpose, None)
         elif (ends_at := _end_of_attempt(op, permit)) is not None:
             yield from _give_back(purpose, ends_at)
+
+
+def _out_of_reach(run: RunState, live: Live, op: Operation) -> bool:
+    """Whether the step cannot get to the call until something is over that may need this permit."""
+    if op.status != "pending" or live.current(run):
+        return False
+    return run.waiting or any(other.status == "unknown" for other in run.unfinished())
 
 
 def _review_place(run: RunState, live: Live, place: Permit, now: float) -> Outputs:
@@ -80,7 +88,7 @@ def _end_of_attempt(op: Operation | None, permit: Permit) -> float | None:
     """From when the attempt no longer counts as in flight. None while nobody can say."""
     if op is None or op.attempts != permit.attempt or op.status not in ("started", "unknown"):
         return 0.0
-    if op.status == "started" or op.overdue:
+    if op.status == "started" or op.overdue or op.clock == CLIENT:  # A worker will time it by its own clock.
         return None
     # A write of unknown outcome may be on its way until `believe_at`. An idempotent call that has no
     # such time must still give its permit back, since its own next attempt may need that very one.

@@ -116,6 +116,11 @@ class RunState(Struct, omit_defaults=True):
     """The operations that the step has stopped waiting for."""
     churn: int = 0
     """Re-entries in a row that replaced a wait with a different one."""
+    fresh_after: int = 0
+    """While the step has waited only for shared limits: the seq after which its reads still count as fresh.
+
+    Were they made again, a step with two reads under a busy limit would never get past the second.
+    """
     resuming: bool = False
     """Whether the next entry follows a wait, a pause or a crash, and so begins with `on_resume`."""
     escaped: list[str] = []

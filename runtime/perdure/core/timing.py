@@ -20,10 +20,10 @@ SETTLING_SPINS = 25
 
 def is_wait(run: RunState, op: Operation, now: float) -> bool:
     """Whether the run can wait for this operation on disk, with no actor."""
+    if not op.final and calls.waits_its_turn(run, op):
+        return True
     if op.status != "pending":
         return False
-    if calls.waits_its_turn(run, op):
-        return True
     return op.intent.kind != "effect" or op.undecided or (op.due or 0) > now + LINGER_SECONDS
 
 
@@ -32,6 +32,17 @@ def stale(run: RunState, entry: Entry) -> list[Operation]:
     ids = dict.fromkeys((*run.awaited, *run.open)) if entry.in_step else ()
     ops = [run.journal[id_] for id_ in ids if id_ not in entry.claimed and id_ in run.journal]
     return [op for op in ops if not op.possibly_applied and op.status != "started"]
+
+
+def reads_in_line(run: RunState, entry: Entry) -> bool:
+    """Whether nothing that the step asks for is held back, and it waits for a limit to let a read through.
+
+    That may be a read that it makes again on its way back to where it was. So it is too early to tell which
+    of its earlier writes and waits it has left out.
+    """
+    if not run.permits or not all(id_ in run.journal for id_ in entry.asks):
+        return False
+    return any(run.waits_for_limit(id_) and ask.intent.effect == "read" for id_, ask in entry.asks.items())
 
 
 def to_reconcile(run: RunState, live: Live) -> list[Operation]:
@@ -80,6 +91,8 @@ def patience(run: RunState, live: Live, entry: Entry, now: float) -> float | Non
         return CATCH_UP_SECONDS if live.stopping else DIVERGENCE_SECONDS
     if held(run):
         return 0.0
+    if reads_in_line(run, entry):
+        return GRANT_SECONDS
     if matcher.divergence(run, entry):
         return 0.0 if live.stopping else DIVERGENCE_SECONDS
     if stale(run, entry):
@@ -143,7 +156,8 @@ def wake_at(run: RunState, live: Live, now: float) -> float | None:
     if refit_due(run, live) or (ready(run) and not unknown):
         times.append(now)
     elif ready(run):
-        times += [op.due or now for op in unknown if calls.repeatable(run, op)]
+        again = [op for op in unknown if calls.repeatable(run, op) and not run.waits_for_limit(op.id)]
+        times += [op.due or now for op in again]
     return min((when for when in times if when is not None), default=None)
 
 

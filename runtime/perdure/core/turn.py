@@ -117,9 +117,11 @@ class Turn:
             if event.id not in self.before:
                 self.before[event.id] = op and _copy(op)
         body = e.encode(event)
+        # Each worker that starts tries a run that is parked for want of code, and may park it again.
+        again = type(event) is e.RunParked and run.hold and run.hold.code == event.reason.code
         fold.apply(run, event, self.now)
         self.rows.append(EventRow(run.seq, self.now, kind, body))
-        if type(event) is e.RunParked or type(event) is e.Stuck or type(event) is e.RunFailed:
+        if (type(event) is e.RunParked and not again) or type(event) is e.Stuck or type(event) is e.RunFailed:
             self.trouble = event
         if event.guarded:
             self.guarded = True

@@ -12,7 +12,7 @@ from perdure.core.operations import ABSENT, Failure, Inherited, Reason
 from perdure.core.state import RunState
 from perdure.core.status import held
 from perdure.core.steers import STEER
-from perdure.core.timing import in_flight, is_wait, stale
+from perdure.core.timing import in_flight, is_wait, reads_in_line, stale
 from perdure.core.waits import Outputs
 
 MAX_CHURN = 3
@@ -48,12 +48,13 @@ def suspend(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
     if live.halted or held(run) or not entry.asks:
         yield e.RunSuspended()
         return
-    if why := matcher.divergence(run, entry):
+    early = reads_in_line(run, entry)
+    if not early and (why := matcher.divergence(run, entry)):
         if not live.stopping:
             yield e.RunParked(why)
         yield e.RunSuspended()
         return
-    dropped = stale(run, entry)
+    dropped = [] if early else stale(run, entry)
     for op in dropped:
         yield from waits.withdraw(op)
     yield from waits.settle(run, now)
@@ -69,7 +70,10 @@ def suspend(run: RunState, live: Live, entry: Entry, now: float) -> Outputs:
     before = {(op.intent.kind, op.intent.name) for op in dropped if op.id in run.awaited}
     new = [op.intent for op in awaited if op.opened > entry.since and op.intent.kind != "receive"]
     replaced = [intent for intent in new if (intent.kind, intent.name) in before or intent.id in run.awaited]
-    yield e.RunSuspended([op.id for op in awaited], run.churn + 1 if replaced else 0)
+    unclaimed = [op for op in stale(run, entry) if op.final] if early else []
+    in_line = any(run.waits_for_limit(op.id) for op in awaited)
+    fresh_after = (run.fresh_after or entry.since) if in_line else 0
+    yield e.RunSuspended([op.id for op in awaited + unclaimed], run.churn + 1 if replaced else 0, fresh_after)
     if run.churn > MAX_CHURN:
         message = (
             f"Step {run.step!r} waits for something different each time it is re-entered, now {replaced[0]}."

@@ -44,7 +44,10 @@ def deadline(run: RunState, op: Operation) -> float | None:
     """When `settle` has something to do for a pending operation."""
     if op.request and not op.attempts:
         return op.request.expires_at
-    return op.due if op.intent.kind != "effect" or (run.waiting and op.id in run.awaited) else None
+    if op.intent.kind != "effect":
+        return op.due
+    in_line = run.waits_for_limit(op.id) or run.waits_for_key(op.id)
+    return op.due if run.waiting and op.id in run.awaited and not in_line else None
 
 
 def available(run: RunState, names: tuple[str, ...], limit: int | None) -> list[tuple[str, int]]:

@@ -103,6 +103,8 @@ class OwnedRuns:
             notices = extras.notices.made if isinstance(extras.notices, Announcement) else []
             for child in (*extras.children, *notices):
                 self._feed.publish(child.id, child.commit, seconds)
+            if extras.release:
+                self._wakeup.changed.set()
             if extras.release and actor.deaths > MAX_INNOCENT_DEATHS:
                 self._scheduler.expect_suspects()
             if SCHEDULE_TAG in actor.tags and extras.status_row and extras.status_row.ended:

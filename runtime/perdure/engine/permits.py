@@ -31,7 +31,7 @@ class Permits:
             self._alarm.set(due)
         elif await self._store.grant(now, _news):
             self._look()
-        else:  # Another worker is granting, and may have begun before the change that is due.
+        else:  # Another transaction is in the way. That takes real time, whatever the clock says.
             asyncio.get_running_loop().call_later(RETRY_SECONDS, self._look)
 
     async def reassign(self) -> None:

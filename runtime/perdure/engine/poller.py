@@ -1,11 +1,13 @@
 """Notices what a runtime should act on: other processes' writes, dead owners, and runs that are due."""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable
 
 from perdure.core.status import Status
+from perdure.engine import deadlocks
 from perdure.engine.feed import Feed
 from perdure.engine.owned import OwnedRuns
 from perdure.engine.permits import Permits
@@ -39,10 +41,12 @@ class Poller:
 
     async def __aenter__(self) -> None:
         self._owner, self._clock_mark = self._store.owner, clockwatch.mark(self._services)
-        duties = [
+        duties: list[Callable[[], Awaitable[None]]] = [
             self._follow_changes,
             *([self._reap, self._reassign_permits, self._ticks.fire] if self._registry.newest else []),
         ]
+        if queued := [name for name, code in self._registry.newest.items() if code.queue]:
+            duties.append(functools.partial(deadlocks.watch, self._services, self._wakeup, queued))
         self._duties = [asyncio.create_task(self._keep(duty)) for duty in duties]
         self._claimer = asyncio.create_task(self._keep(self._find_work))
         self._wakeup.wake(inbox=True)

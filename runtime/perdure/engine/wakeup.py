@@ -12,6 +12,8 @@ class Wakeup:
         self._strays = False
         self.schedules = asyncio.Event()
         """Set when a schedule may have come due, or may be due at another time than it was."""
+        self.changed = asyncio.Event()
+        """Set by each `wake`, and whenever a run comes to rest. The search for deadlocks clears it."""
 
     def wake(self, *, inbox: bool = False, strays: bool = False) -> None:
         """Ask the poller to claim the runs that are due.
@@ -22,6 +24,7 @@ class Wakeup:
         self._inbox |= inbox
         self._strays |= strays
         self._wanted.set()
+        self.changed.set()
 
     async def wait(self) -> tuple[bool, bool]:
         """Wait for a `wake`. Returns whether any since the last wait asked for `inbox`, and `strays`."""

@@ -40,7 +40,9 @@ async def roll_back(port: Port, enter: Enter) -> Moved:
             await _compensate(port, op, undo)
     # What could not be undone has still happened, so a step that asks for it again gets its result.
     undone = ledger.compensated | {op.id for op, undo in plan if undo}
-    kept = [*target.inherited, *(_kept(ledger, op) for op, undo in plan if not undo)]
+    # But the result of another call with the same business key is asked for anew, since that may be undone.
+    stands = [op for op, undo in plan if not undo and not (op.intent.once and op.source)]
+    kept = [*target.inherited, *(_kept(ledger, op) for op in stands)]
     remaining = {write.source: write for write in kept if write.source not in undone and not write.foreign}
     stored, _ = await port.use_store(lambda store: reading.document(store, run.id, target.base, to))
     checkpoint = e.RollbackCompleted(

@@ -196,7 +196,7 @@ async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) ->
     if extras.notices:
         await announce(db, owner, commit.key, extras.notices)
     for permit in extras.permits:
-        await permits.change(db, commit.key, commit.at, permit)
+        await permits.change(db, commit.key, permit)
     for change in extras.keys:
         await once.change(db, commit.key, commit.at, change)
     for run_id, body in extras.sent:

@@ -1,7 +1,8 @@
 """Putting a command into runs' inboxes from within a transaction, and making those runs due."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from perdure_storage.records import RunRow
 from perdure_storage.sql import payloads
 from perdure_storage.sql.session import Session, marks, slices
 from perdure_storage.sql.waking import at_once
@@ -27,6 +28,19 @@ async def deliver_below(db: Session, at: float, body: bytes, run_ids: Sequence[s
                 await deliver(db, at, body, f"{attached} AND ended_at IS NULL", *ids, urgent=True)
             children += [row[0] for row in found]
         run_ids = children
+
+
+async def deliver_unless_moved(
+    db: Session, at: float, bodies: Mapping[str, bytes], rows: Sequence[RunRow]
+) -> bool:
+    seen = {row.key: (row.seq, row.posted) for row in rows}
+    for keys in slices(sorted(seen)):
+        sql = f"SELECT key, seq, posted FROM runs WHERE key IN ({marks(keys)}) ORDER BY key {db.for_update}"
+        if [(row[1], row[2]) for row in await db.rows(sql, *keys)] != [seen[key] for key in keys]:
+            return False
+    for run_id, body in bodies.items():
+        await deliver(db, at, body, "id = ?", run_id, urgent=True)
+    return True
 
 
 async def deliver(

@@ -18,10 +18,13 @@ News = Callable[[str, bool], bytes]
 
 MAX_CHECKS = 200
 MAX_GRANTS = 250
-RETRY_SECONDS = 0.01
 _TURN = "granting"
 """The setting whose row is locked by whoever is granting."""
 _HELD = "('granted', 'dispatched')"
+_RECLAIMABLE = {"purpose <> ''": _HELD, "purpose = ''": "('granted')"}
+"""For calls and for places, the states in which a permit is wasted on an agent that has no worker."""
+_BUSY = -1.0
+"""In place of a time to look again: at once, but the run that is next is in the middle of a commit."""
 
 
 class _Waiting(NamedTuple):
@@ -38,7 +41,7 @@ async def due(db: Session) -> float | None:
 
 
 async def grant(db: Session, now: float, news: News) -> bool:
-    """Look at the limits that need it. False if another worker is doing that just now."""
+    """Look at the limits that need it. False if another worker is doing that, or a run was busy."""
     if not await _take_turn(db):
         return False
     checks = await db.rows(
@@ -46,41 +49,40 @@ async def grant(db: Session, now: float, news: News) -> bool:
         " (SELECT key FROM permit_checks WHERE at <= ? ORDER BY at LIMIT ?) RETURNING name, scope",
         *(now, MAX_CHECKS),
     )
+    finished = True
     for name, scope in dict.fromkeys((row[0], row[1]) for row in checks):
         await db.run("DELETE FROM permit_checks WHERE name = ? AND scope = ? AND at > 0", name, scope)
         if (again := await _grant(db, name, scope, now, news)) is not None:
-            await permits.check(db, name, scope, again)
-    return True
+            await permits.check(db, name, scope, max(again, 0.0))
+            finished &= again != _BUSY
+    return finished
 
 
 async def neglected(db: Session, own: Collection[str]) -> tuple[list[str], bool]:
-    """The other agents whose calls hold permits, and whether calls of our `own` agents are asleep."""
-    holding = await db.rows(f"SELECT DISTINCT agent FROM permits WHERE purpose <> '' AND state IN {_HELD}")
-    sql = (
-        f"SELECT 1 FROM permits WHERE purpose <> '' AND state = 'asleep' AND agent IN ({marks(own)}) LIMIT 1"
-    )
-    return [row[0] for row in holding if row[0] not in own], bool(await db.rows(sql, *own))
+    """The other agents that hold permits, and whether any permits of our `own` agents are asleep."""
+    holding = [f"SELECT agent FROM permits WHERE {kind} AND state IN {s}" for kind, s in _RECLAIMABLE.items()]
+    asleep = [
+        f"EXISTS (SELECT 1 FROM permits WHERE {kind} AND state = 'asleep' AND agent IN ({marks(own)}))"
+        for kind in _RECLAIMABLE
+    ]
+    others = [row[0] for row in await db.rows(" UNION ".join(holding)) if row[0] not in own]
+    return others, bool(await db.rows(f"SELECT 1 WHERE {' OR '.join(asleep)}", *own, *own))
 
 
 async def reassign(
     db: Session, own: Collection[str], unserved: Collection[str], now: float, news: News
 ) -> None:
-    """Take permits back from agents that have no worker, and put the calls of our own back in line."""
+    """Take permits back from agents that have no worker, and put those of our own back in line."""
     if not await _take_turn(db):
         return
-    calls = "purpose <> '' AND state = '{}' AND agent = ?"
-    for agent in own:
-        woken = await db.rows(
-            f"UPDATE permits SET state = 'waiting' WHERE {calls.format('asleep')} RETURNING name, scope",
-            agent,
-        )
-        for name, scope in {(row[0], row[1]) for row in woken}:
-            await permits.check(db, name, scope)
-    for agent in unserved:
-        await db.run(f"UPDATE permits SET state = 'asleep' WHERE {calls.format('waiting')}", agent)
+    move = "UPDATE permits SET state = '{}' WHERE {} AND state = '{}' AND agent = ?"
+    for agent, kind in itertools.product(own, _RECLAIMABLE):
+        await permits.touch(db, move.format("waiting", kind, "asleep"), agent)
+    for agent, (kind, states) in itertools.product(unserved, _RECLAIMABLE.items()):
+        await db.run(move.format("asleep", kind, "waiting"), agent)
         held = await db.rows(
             "SELECT p.key, p.run, p.purpose, p.state, p.harmless, p.name, p.scope FROM permits p"
-            f" JOIN runs r ON r.key = p.run WHERE p.purpose <> '' AND p.state IN {_HELD} AND p.agent = ?"
+            f" JOIN runs r ON r.key = p.run WHERE {kind} AND p.state IN {states} AND p.agent = ?"
             f" AND r.owner IS NULL {db.skip_locked}",
             agent,
         )
@@ -89,7 +91,7 @@ async def reassign(
                 await db.run("UPDATE permits SET state = 'asleep' WHERE key = ?", key)
                 await deliver(db, now, news(purpose, False), "key = ?", run, urgent=True)
             elif harmless:
-                await permits.release(db, "key = ?", (key,), now, 0.0)
+                await permits.release(db, "key = ?", (key,), 0.0)
             # A write may still be on its way. It stays a call in flight, and only stops holding up the rate.
             elif not await db.run(
                 "UPDATE permits SET begun_at = ? WHERE key = ? AND begun_at IS NULL", now, key
@@ -111,9 +113,11 @@ async def _grant(db: Session, name: str, scope: str, now: float, news: News) -> 
         "SELECT calls, per, concurrent FROM limits WHERE name = ?", name
     )
     window = per if calls else 0.0
+    released = "name = ? AND scope = ? AND state = 'released'"
+    if calls:  # A worker may have died before it could say when its call began.
+        await db.run(f"UPDATE permits SET begun_at = ? WHERE {released} AND begun_at IS NULL", now, *line)
     await db.run(
-        "DELETE FROM permits WHERE name = ? AND scope = ? AND state = 'released' AND ends_at <= ?"
-        " AND begun_at + ? <= ?",
+        f"DELETE FROM permits WHERE {released} AND ends_at <= ? AND coalesce(begun_at, 0) + ? <= ?",
         *(*line, now, window, now if calls else math.inf),
     )
     # A place is on loan only while its lender holds it. After that it is the borrower's own.
@@ -142,7 +146,7 @@ async def _grant(db: Session, name: str, scope: str, now: float, news: News) -> 
     elif not (chosen or started or in_flight):
         await db.run("DELETE FROM permit_turns WHERE name = ? AND scope = ?", *line)
     if len(granted) < len(chosen):
-        return now + RETRY_SECONDS
+        return _BUSY
     if len(granted) == MAX_GRANTS:
         return 0.0
     times = [first_end, first_begun + window if calls and first_begun is not None else None]

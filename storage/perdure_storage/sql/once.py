@@ -30,10 +30,11 @@ async def change(db: Session, run: int, now: float, what: KeyChange) -> None:
             if await db.run(f"DELETE FROM once_keys WHERE {mine[0]} AND hash = ?", *mine[1:], what.hash):
                 await _deliver(db, now, what.if_free, _WAITERS, what.hash)
         case "settle":
+            await _take(db, run, what)  # It may have left the key, when its write was thought to have failed.
             for (hash_,) in await db.rows(f"SELECT hash FROM once_keys WHERE {mine[0]}", *mine[1:]):
                 await _store_answer(db, hash_, what.answer, what.blobs)
-            await _tell(db, now, what.answer, what.blobs, _WAITERS, what.hash)
-            await db.run("DELETE FROM once_waiters WHERE hash = ?", what.hash)
+                await _tell(db, now, what.answer, what.blobs, _WAITERS, what.hash)
+                await db.run("DELETE FROM once_waiters WHERE hash = ?", what.hash)
         case "undo":
             await db.run(f"DELETE FROM once_keys WHERE {mine[0]}", *mine[1:])
 
@@ -65,14 +66,16 @@ async def _store_answer(db: Session, hash_: str, answer: bytes, blobs: Sequence[
     )
 
 
+async def _take(db: Session, run: int, what: KeyChange) -> bool:
+    sql = f"INSERT INTO once_keys (hash, run_id, operation, if_pruned) VALUES (?, {_RUN_ID}, ?, ?)"
+    if_pruned = payloads.ANSWER_IF_PRUNED.seal(db, what.if_pruned, what.hash)
+    return await db.run(f"{sql} ON CONFLICT DO NOTHING", what.hash, run, what.operation, if_pruned) > 0
+
+
 async def _ask(db: Session, run: int, now: float, what: KeyChange) -> None:
     waiter = what.hash, run, what.operation
     while True:
-        if what.action == "take" and await db.run(
-            f"INSERT INTO once_keys (hash, run_id, operation, if_pruned) VALUES (?, {_RUN_ID}, ?, ?)"
-            " ON CONFLICT DO NOTHING",
-            *(*waiter, payloads.ANSWER_IF_PRUNED.seal(db, what.if_pruned, what.hash)),
-        ):
+        if what.action == "take" and await _take(db, run, what):
             await db.run("DELETE FROM once_waiters WHERE hash = ? AND run = ? AND operation = ?", *waiter)
             await _deliver(db, now, what.if_taken, "key = ?", run)
             return

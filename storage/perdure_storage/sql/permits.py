@@ -18,7 +18,7 @@ UNLIMITED = Quota("")
 _OWN = "run = ? AND purpose = ?"
 
 
-async def change(db: Session, run: int, now: float, what: PermitChange) -> None:
+async def change(db: Session, run: int, what: PermitChange) -> None:
     own = run, what.purpose
     match what.action:
         case "ask":
@@ -27,11 +27,11 @@ async def change(db: Session, run: int, now: float, what: PermitChange) -> None:
         case "dispatch":
             await db.run(f"UPDATE permits SET state = 'dispatched' WHERE {_OWN}", *own)
         case "begin":
-            await _touch(db, f"UPDATE permits SET begun_at = ? WHERE {_OWN}", what.at, *own)
+            await touch(db, f"UPDATE permits SET begun_at = ? WHERE {_OWN}", what.at, *own)
         case "withdraw":
-            await _touch(db, f"DELETE FROM permits WHERE {_OWN}", *own)
+            await touch(db, f"DELETE FROM permits WHERE {_OWN}", *own)
         case "release":
-            await release(db, _OWN, own, now, what.at)
+            await release(db, _OWN, own, what.at)
 
 
 async def ask(db: Session, run: int, purpose: str, quota: Quota, *, harmless: bool) -> None:
@@ -52,25 +52,25 @@ async def ask(db: Session, run: int, purpose: str, quota: Quota, *, harmless: bo
     await check(db, quota.name, scope)
 
 
-async def release(
-    db: Session, where: str, parameters: tuple[object, ...], now: float, ends_at: float
-) -> None:
-    sql = "UPDATE permits SET state = 'released', run = NULL, begun_at = coalesce(begun_at, ?), ends_at = ?"
-    await _touch(db, f"{sql} WHERE {where}", now, ends_at, *parameters)
+async def release(db: Session, where: str, parameters: tuple[object, ...], ends_at: float) -> None:
+    sql = "UPDATE permits SET state = 'released', run = NULL, ends_at = ?"
+    await touch(db, f"{sql} WHERE {where}", ends_at, *parameters)
 
 
 async def requeue(db: Session, agent: str, queue: Quota | None) -> None:
     """An agent's queue has changed. Move its runs that have not started, in the order of their arrival."""
     quota = queue or UNLIMITED
     await _define(db, quota)
-    in_line = "SELECT key, run FROM permits WHERE purpose = '' AND agent = ? AND state = 'waiting'"
+    in_line = (
+        "SELECT key, run FROM permits WHERE purpose = '' AND agent = ? AND state IN ('waiting', 'asleep')"
+    )
     moved = set()
     for key, run in await db.rows(in_line, agent):
         scope, lane = await _line(db, run, quota)
         sql = "UPDATE permits SET name = ?, scope = ?, lane = ?, lender = ? WHERE key = ?"
         await db.run(sql, quota.name, scope, lane, await _lender(db, run, quota.name, scope), key)
         moved.add(scope)
-    for scope in moved:
+    for scope in sorted(moved):
         await check(db, quota.name, scope)
     new = "SELECT key FROM runs WHERE status = 'created' AND agent = ? AND wake_at IS NOT NULL ORDER BY key"
     for (run,) in await db.rows(new, agent) if queue else ():
@@ -78,7 +78,7 @@ async def requeue(db: Session, agent: str, queue: Quota | None) -> None:
 
 
 async def forget_run(db: Session, run: int) -> None:
-    await _touch(db, "DELETE FROM permits WHERE run = ?", run)
+    await touch(db, "DELETE FROM permits WHERE run = ?", run)
 
 
 async def check(db: Session, name: str, scope: str, at: float = 0.0) -> None:
@@ -86,10 +86,10 @@ async def check(db: Session, name: str, scope: str, at: float = 0.0) -> None:
     await db.run("INSERT INTO permit_checks (name, scope, at) VALUES (?, ?, ?)", name, scope, at)
 
 
-async def _touch(db: Session, sql: str, *parameters: object) -> None:
-    for name, scope in {
-        (row[0], row[1]) for row in await db.rows(f"{sql} RETURNING name, scope", *parameters)
-    }:
+async def touch(db: Session, sql: str, *parameters: object) -> None:
+    """Change some permits, and have their limits looked at."""
+    changed = await db.rows(f"{sql} RETURNING name, scope", *parameters)
+    for name, scope in sorted({(row[0], row[1]) for row in changed}):
         await check(db, name, scope)
 
 

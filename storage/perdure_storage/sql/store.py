@@ -36,9 +36,11 @@ from perdure_storage.sql import (
     agents,
     claims,
     commits,
+    delivery,
     erasure,
     granting,
     health,
+    holders,
     memory,
     once,
     queries,
@@ -155,6 +157,17 @@ class SqlStore(ABC):
             return False
         await self._write(lambda db: granting.reassign(db, own, unserved, now, news))
         return True
+
+    async def waiting_holders(self, agents: Collection[str]) -> list[str]:
+        return await self._read(lambda db: holders.waiting(db, agents))
+
+    async def holders_before(self, run_id: str) -> list[str]:
+        return await self._read(lambda db: holders.before(db, run_id))
+
+    async def post_unless_moved(
+        self, rows: Sequence[RunRow], bodies: Mapping[str, bytes], now: float
+    ) -> bool:
+        return await self._write_alone(lambda db: delivery.deliver_unless_moved(db, now, bodies, rows))
 
     async def key_holder(self, hash_: str) -> str | None:
         return await self._read(lambda db: once.holder(db, hash_))

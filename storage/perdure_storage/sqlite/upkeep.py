@@ -11,7 +11,7 @@ from perdure_storage.errors import StorageError
 from perdure_storage.records import Backup, Parking
 from perdure_storage.sql import payloads
 from perdure_storage.sql.keyring import SETTING, Keyring
-from perdure_storage.sql.tables import TABLES
+from perdure_storage.sql.tables import INHERIT_TAGS, TABLES
 from perdure_storage.sqlite import formats, schema, wal
 from perdure_storage.sqlite.guard import Guard
 
@@ -120,7 +120,7 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking, keyring: Keyring)
     try:
         db.execute("PRAGMA backup.synchronous = FULL")
         db.execute("BEGIN")  # The source is only read, so its writers go on.
-        formats.present(db)
+        older = formats.present(db)
         for table in TABLES:
             db.execute(f"INSERT INTO backup.{table} SELECT * FROM {table}")
         db.execute("UPDATE backup.runs SET owner = NULL, wake_at = 0 WHERE owner IS NOT NULL")
@@ -150,6 +150,9 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking, keyring: Keyring)
         if db.in_transaction:
             db.execute("ROLLBACK")
         db.execute("DETACH backup")
+    if older:
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as copy:
+            copy.execute(INHERIT_TAGS)
     return runs, parked
 
 
