@@ -9,7 +9,10 @@ from perdure.core import events as e
 from perdure.core import fold
 from perdure.core.state import RunState
 from perdure.core.status import status_row
-from simulation.programs import CHANNELS, WRITES, Program
+from perdure.values import notes
+from perdure.values.document import split
+from simulation.people import OUTSIDER
+from simulation.programs import CHANNELS, ONCE, QUEUE, WRITES, Program, herald
 
 _EXPECTED_CRASHES = {"Stumble", "ActorKilled"}
 _LONGEST_DELAY = 1000
@@ -33,6 +36,8 @@ class Audit:
         """The process that set each call's next retry or reconcile."""
         self._began = {}
         """When each call's latest attempt was recorded, by the clock that nobody can set."""
+        self._unannounced = Counter()
+        """By run and request, or "failed": how many more times it has happened than it has been announced."""
 
     def close(self):
         self._db.close()
@@ -54,6 +59,26 @@ class Audit:
                 self._check_history(process, row)
                 self._check_due(process, row)
         self._sim.timetable.check(self._db, self.rows)
+        if self._sim.service:
+            self._check_queue()
+            self._check_notices()
+
+    def _check_notices(self):
+        for (run_id, what), count in self._unannounced.items():
+            self._sim.require(not count, run_id, f"{what} has {1 - count} notices")
+
+    def _check_queue(self):
+        """Each run under way takes a place, unless it has lent that to a child. Later lives are left out."""
+        ready = [run for run in self.runs.values() if run.agent == "delegate" and run.started]
+        under_way = {run.id for run in ready if not run.ended and not run.waits_for_limit("")}
+        under_way -= {
+            run_id for run_id in under_way if self.count(run_id, "rollback.started", "run.redriven")
+        }
+        lenders = {self.rows[run_id]["parent"] for run_id in under_way if self.rows[run_id]["attached"]}
+        places = len(under_way - lenders)
+        self._sim.require(
+            places <= QUEUE.concurrent, None, f"the limit is exceeded: {places} places are held"
+        )
 
     def at_rest(self):
         """Nothing has happened for a while. No wait that a lone worker has timed may have grown."""
@@ -82,7 +107,7 @@ class Audit:
         op = self.runs[run_id].journal.get(call.idempotency_key)
         recorded = op and op.status == "started" and op.attempts == call.attempt
         require(recorded, run_id, "a write goes out before its intent is on disk")
-        if recorded and op.intent.name == WRITES["gated"].name:
+        if recorded and op.intent.name in (WRITES["gated"].name, ONCE["gated_once"].name):
             approved = op.request and op.request.id in self._sim.people.approved
             require(approved, run_id, "a gated write goes out with no approval")
             require(op.request.id not in self._sim.people.refused, run_id, "a refused write goes out")
@@ -123,7 +148,15 @@ class Audit:
 
     def _check_event(self, run, kind, event, at):
         sim, require = self._sim, self._sim.require
-        if kind == "run.created":
+        if kind == "run.created" and event.agent == herald.name:
+            notice = notes.read(split(bytes(event.draft))["state"])
+            if notice["kind"] != "parked":
+                self._unannounced[notice["run_id"], (notice["request"] or {"id": "failed"})["id"]] -= 1
+        elif isinstance(event, e.Requested):
+            self._unannounced[run.id, event.request] += 1
+        elif isinstance(event, e.Decided):
+            require(event.decision.by != OUTSIDER, run.id, "it was decided without the role")
+        elif kind == "run.created":
             require(self.rows[run.id]["parent"] not in self.stopped, run.id, "it was spawned after cancel()")
         elif kind == "actor.crashed":
             require(event.error.type in _EXPECTED_CRASHES, run.id, f"its step raised {event.error}")
@@ -147,6 +180,7 @@ class Audit:
                 require(not early, run.id, "a call timed out early")
         elif isinstance(event, e.RunEnd):
             require(not run.ended, run.id, "it ended twice")
+            self._unannounced[run.id, "failed"] += kind == "run.failed"
 
     async def finish(self, runtime):
         """Compare what each run believes with what the world and the people know."""
@@ -156,8 +190,14 @@ class Audit:
         for run_id in sim.people.started:
             sim.require(run_id in self.rows, run_id, "its start was acknowledged, and then lost")
         sim.require(not await runtime.pending(), None, "a request has outlived its run")
+        for table in ("permits", "once_waiters"):
+            for row in self._db.execute(f"SELECT id FROM runs WHERE key IN (SELECT run FROM {table})"):
+                sim.require(False, row["id"], f"it has ended, and is still in {table}")
         spawns = Counter()
         for run_id, row in self.rows.items():
+            if row["agent"] == herald.name:
+                sim.require(row["status"] == "completed", run_id, "a notice was not delivered")
+                continue
             run = await runtime.get(run_id)
             snapshot = await run.snapshot()
             program = _program(snapshot.state)

@@ -13,7 +13,7 @@ from perdure_storage.sql.batch import Batcher
 from perdure_storage.sqlite import SqliteStore
 from perdure_storage.sqlite.connection import Connection
 from perdure_storage.sqlite.presence import Presence
-from simulation.programs import DELEGATES, interpreter
+from simulation.programs import herald, interpreter
 
 _speaker = contextvars.ContextVar("the owner that a transaction was asked of")
 
@@ -117,7 +117,7 @@ class Process:
 
     def __init__(self, sim, name, role):
         self.sim, self.name, self.version = sim, name, sim.version
-        self.agents = [interpreter, DELEGATES[self.version]] if role == "worker" else []
+        self.agents = [interpreter, sim.delegates[self.version]] if role == "worker" else []
         self.store = _Store(self)
         self.alive = True
         self.doubted = False
@@ -155,6 +155,7 @@ class Process:
             self.store,
             agents=self.agents,
             deps=self,
+            notify=herald if self.agents and self.sim.service else None,
             clock=None if self.agents else _WrongClock(self.sim.weather.client_clock_error),
             max_active=random.choice([1, 2, 3, 100, 100, 100]),
             shutdown_grace=random.choice([0, 0.05, 5]),

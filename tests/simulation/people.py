@@ -6,11 +6,12 @@ from collections import defaultdict
 
 import msgspec
 
-from perdure import Budget, Conflict, NotFound, RequestClosed, RunEnded, StorageError
+from perdure import Budget, Conflict, NotAllowed, NotFound, RequestClosed, RunEnded, StorageError
 from perdure.core.status import parked
-from simulation.programs import CHANNELS, interpreter, random_family, random_program
+from simulation.programs import CHANNELS, ROLE, herald, interpreter, random_family, random_program
 from simulation.world import receipt
 
+OUTSIDER = "an outsider"
 _TO_RESOLVE = {"unknown_outcome", "owner_may_live"}
 _TO_REDRIVE = {"attempts_exhausted", "reconcile_failed", "kills_process", "rollback_failed"}
 
@@ -32,7 +33,7 @@ class People:
         if self._random.random() < self._sim.weather.deep_families:
             program = random_family(self._random, run_id, generations=self._random.randint(3, 5))
         else:
-            program = random_program(self._random, run_id)
+            program = random_program(self._random, run_id, service=self._sim.service)
         budget = Budget(tool_calls=self._random.randint(1, 6)) if self._random.random() < 0.15 else None
 
         async def start():
@@ -63,7 +64,8 @@ class People:
 
     def meddle(self):
         """Do to some run what it is not waiting for."""
-        if free := [run_id for run_id in self._audit.runs if run_id not in self.busy]:
+        runs = [run.id for run in self._audit.runs.values() if run.agent != herald.name]
+        if free := [run_id for run_id in runs if run_id not in self.busy]:
             run = self._audit.runs[self._random.choice(free)]
             whim = getattr(self, f"_{self._random.choice(self._sim.weather.whims)}")
             self._begin(run.id, whim(run))
@@ -132,17 +134,22 @@ class People:
 
     async def _decide(self, run, op):
         request = op.request.id
+        if self._sim.service and self._random.random() < 0.5:
+            verdict = ("answer", request, "") if op.intent.kind == "question" else ("approve", request)
+            with contextlib.suppress(NotAllowed):
+                await self._command(run, *verdict, by=OUTSIDER, roles=self._random.choice([[], ["sales"]]))
         if op.intent.kind == "question":
-            await self._command(run, "answer", request, msgspec.json.decode(op.intent.arguments)["question"])
+            question = msgspec.json.decode(op.intent.arguments)["question"]
+            await self._command(run, "answer", request, question, roles=[ROLE])
             return
         verdicts = self._random.choice([["approve"]] * 4 + [["deny"], ["approve", "revoke"]])
         for verdict in verdicts:
             if verdict == "approve":
                 self.approved.add(request)
-            if await self._command(run, verdict, request) and verdict != "approve":
+            if await self._command(run, verdict, request, roles=[ROLE]) and verdict != "approve":
                 self.refused.add(request)
         if "approve" in verdicts:
-            self._perhaps_again(op, lambda: self._command(run, "approve", request))
+            self._perhaps_again(op, lambda: self._command(run, "approve", request, roles=[ROLE]))
 
     # Whims
 

@@ -14,15 +14,18 @@ from perdure import (
     Fail,
     Limit,
     Message,
+    Notice,
     Retry,
     RunCancelled,
     RunFailed,
     ToolFailed,
     tool,
 )
-from simulation.world import SETTLE, receipt
+from simulation.world import ORDER, QUOTA, SETTLE, receipt
 
 WEEK = 7 * 86400
+ROLE = "finance"
+QUEUE = Limit(concurrent=3, shared="delegates")
 CHANNELS = ("signal0", "signal1", "signal2")
 """One for each branch of a step."""
 
@@ -51,11 +54,18 @@ class Stumble(Exception):
     pass
 
 
+def _metered(call, options):
+    if options.get("limit") is not QUOTA:
+        return contextlib.nullcontext()
+    return call.deps.sim.world.metered(call, lingers=options.get("effect") == "write")
+
+
 def _read(name, **options):
     async def read(call: Call, what: str) -> str:
         call.emit(what)
         call.charge(tokens=1)
-        await call.deps.sim.world.read(call)
+        with _metered(call, options):
+            await call.deps.sim.world.read(call)
         return receipt(what)
 
     return tool(effect="read", name=f"simulated_{name}", **options)(read)
@@ -63,7 +73,8 @@ def _read(name, **options):
 
 def _write(name, *, reconciled=True, **options):
     async def write(call: Call, what: str) -> str:
-        return await call.deps.sim.world.write(call, what, deduplicates=name == "idempotent")
+        with _metered(call, options):
+            return await call.deps.sim.world.write(call, what, deduplicates=name.endswith("idempotent"))
 
     async def undo(call: Call, result: str, what: str) -> str:
         return await call.deps.sim.world.write(call, what, undoes=True)
@@ -81,25 +92,39 @@ def _write(name, *, reconciled=True, **options):
     return made
 
 
-READS = {"read": _read("read", retry=Retry(3), timeout=2), "fresh": _read("fresh", fresh=True)}
+READS = {
+    "read": _read("read", retry=Retry(3), timeout=2),
+    "fresh": _read("fresh", fresh=True),
+    "shared_read": _read("shared_read", fresh=True, retry=Retry(3), limit=QUOTA),
+}
 WRITES = {
     "write": _write("write"),
     "retried": _write("retried", retry=Retry(4, backoff=6), timeout=2),
     "blind": _write("blind", reconciled=False),
     "idempotent": _write("idempotent", reconciled=False, effect="idempotent", timeout=2),
-    "gated": _write("gated", approval=True, approval_ttl=3600),
+    "gated": _write("gated", approval=True, approval_ttl=3600, approvers=ROLE),
     "limited": _write("limited", limit=Limit(2, per=0.5, concurrent=1)),
     "stamped": _write("stamped"),
     "keyed": _write("keyed"),
+    "shared": _write("shared", effect="write", retry=Retry(3), limit=QUOTA),
+    "shared_idempotent": _write("shared_idempotent", reconciled=False, effect="idempotent", limit=QUOTA),
 }
+ONCE = {
+    "once": _write("once", once=lambda what: what),
+    "gated_once": _write("gated_once", once=lambda what: what, approval=True, approvers=ROLE),
+    "shared_once": _write("shared_once", once=lambda what: what, effect="write", limit=QUOTA),
+}
+_OF_A_SERVICE = ["shared_read", "shared", "shared_idempotent", *ONCE]
 _WAITS = ["sleep", "receive", "drain", "ask", "race"]
 _NESTED = ["child", "detached", "map", "map_all"]
 
 
-def random_program(random, label, depth=0):
+def random_program(random, label, depth=0, *, service=False):
     """Each draws on some of the kinds only, so that rare mixtures come up often."""
     every = [*READS, *WRITES, *_WAITS, "stumble", "memory", *(_NESTED if depth < 2 else ())]
+    every = [kind for kind in every if kind not in _OF_A_SERVICE]
     kinds = ["write", *random.sample(every, random.randint(1, 8))]
+    kinds += random.sample(_OF_A_SERVICE, random.randint(1, 4)) if service else ()
 
     def action(label, may_branch):
         if may_branch and random.random() < 0.3:
@@ -107,7 +132,10 @@ def random_program(random, label, depth=0):
             return Action(random.choice(["gather", "group"]), label, branches=branches)
         kind = random.choice(kinds)
         count = (random.randint(2, 3) if kind.startswith("map") else 1) if kind in _NESTED else 0
-        children = [random_program(random, f"{label}/{n}", depth + 1 + (count > 1)) for n in range(count)]
+        children = [
+            random_program(random, f"{label}/{n}", depth + 1 + (count > 1), service=service)
+            for n in range(count)
+        ]
         return Action(kind, label, random.choice([None, None, 0, 0.2, 3, WEEK]), children=children)
 
     def actions(label, may_branch):
@@ -156,8 +184,8 @@ async def again(ctx, payload):
     return step
 
 
-def _agent(name, version):
-    agent = Agent(name, Program, result_type=str, version=version)
+def _agent(name, version, queue=None):
+    agent = Agent(name, Program, result_type=str, version=version, queue=queue)
     agent.step(step)
     agent.on_resume(look_around)
     agent.on_interrupt(again)
@@ -170,6 +198,13 @@ interpreter = _agent("interpreter", 1)
 """Runs what people start, and never changes."""
 DELEGATES = {version: _agent("delegate", version) for version in (1, 2, 3, 4)}
 """Runs children, and has a new version at each deploy."""
+QUEUED_DELEGATES = {version: _agent("delegate", version, QUEUE) for version in DELEGATES}
+herald = Agent("herald", Notice)
+
+
+@herald.step
+async def announce(ctx):
+    return Done()
 
 
 async def _sequence(ctx, actions, channel):
@@ -202,11 +237,16 @@ async def _attempt(ctx, action, channel):
 
 
 async def _perform(ctx, action, label, channel):
-    sim, kind, delegate = ctx.deps.sim, action.kind, DELEGATES[ctx.deps.version]
+    sim, kind, delegate = ctx.deps.sim, action.kind, ctx.deps.sim.delegates[ctx.deps.version]
     children = [structs.replace(child, version=delegate.version) for child in action.children]
     if called := READS.get(kind) or WRITES.get(kind):
         result = await ctx.call(called.keyed(label) if kind == "keyed" else called, label)
         sim.require(result == receipt(label), ctx.run_id, f"{label} got the result {result:.40}")
+    elif kind in ONCE:
+        order = f"{ORDER}{kind} {6 + len(label) % 2}"
+        result = await ctx.call(ONCE[kind], order)
+        landed = any(what == order for _, what in sim.world.landed.values())
+        sim.require(landed and result == receipt(order), ctx.run_id, f"{order} got the result {result:.40}")
     elif kind == "sleep":
         await ctx.sleep(action.seconds or 0)
     elif kind == "receive":
@@ -217,7 +257,7 @@ async def _perform(ctx, action, label, channel):
     elif kind == "drain":
         return " ".join(await ctx.drain(channel, str))
     elif kind == "ask":
-        answer = await ctx.ask(label, str, timeout=action.seconds)
+        answer = await ctx.ask(label, str, timeout=action.seconds, approvers=ROLE)
         sim.require(answer == label, ctx.run_id, f"{label} got the answer {answer}")
     elif kind == "memory":
         await ctx.memory.put("simulation", label, label)

@@ -13,7 +13,7 @@ from pathlib import Path
 from simulation.audit import Audit
 from simulation.machines import Process
 from simulation.people import People
-from simulation.programs import DELEGATES, WEEK
+from simulation.programs import DELEGATES, QUEUED_DELEGATES, WEEK
 from simulation.timetable import Timetable
 from simulation.virtual import Spinning, VirtualLoop, repeatable
 from simulation.world import World
@@ -56,6 +56,8 @@ class Weather:
     """In seconds, for a process that executes no agents."""
     scheduled: bool = False
     """Whether a schedule ticks."""
+    service: bool = False
+    """Whether there are shared limits, a queue, business keys, notices, and people who lack a role."""
 
     @classmethod
     def drawn(cls, random):
@@ -70,7 +72,8 @@ class Weather:
             tuple(random.sample(WHIMS, random.randint(1, len(WHIMS)))),
             *map(odds, (0.08, 0.2, 0.8, 1)),
             random.choice([0, -3600, 3600]),
-            scheduled=random.random() < 0.25,
+            scheduled=(kind := random.random()) < 0.25,
+            service=0.125 < kind < 0.625,
         )
 
 
@@ -89,6 +92,8 @@ class Simulation:
         self.weather = replace(Weather.drawn(self.random), **weather)
         self.death_is_certain = not self.weather.cuts
         """If not, the runtimes take the care that they take on PostgreSQL."""
+        self.service = self.weather.service
+        self.delegates = QUEUED_DELEGATES if self.service else DELEGATES
         self.outage_ends = 0.0
         self.last_cut = self.last_jump = -math.inf
         self.version = 1

@@ -5,7 +5,8 @@ import re
 import msgspec
 import pytest
 
-from perdure.core import calls, commands, fold, waits
+from perdure.client import requests
+from perdure.core import calls, commands, fold, permits, waits
 from perdure.core import events as e
 from perdure.engine import inbox
 from perdure.engine.wakeup import Wakeup
@@ -17,8 +18,9 @@ from perdure_actors import SystemClock
 from perdure_actors.clock import MonotonicClock
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Receipt
-from perdure_storage.sql import commits, schedules
+from perdure_storage.sql import commits, granting, once, schedules
 from perdure_storage.sqlite.presence import Presence
+from simulation import programs
 from simulation.simulate import Violation, simulate
 
 BUGS = {}
@@ -33,7 +35,9 @@ def bug(symptom, *, slow=False, **weather):
 
     def register(plant):
         marks = [pytest.mark.slow] if slow else []
-        BUGS[plant.__name__] = pytest.param(plant, symptom, weather, id=plant.__name__, marks=marks)
+        BUGS[plant.__name__] = pytest.param(
+            plant, symptom, {"service": False} | weather, id=plant.__name__, marks=marks
+        )
 
     return register
 
@@ -207,6 +211,49 @@ def a_schedule_waits_only_for_runs_that_have_an_owner(patch):
         return bool(await db.rows("SELECT 1 FROM runs WHERE schedule = ? AND owner IS NOT NULL", row.id))
 
     patch(schedules, "_must_wait", must_wait)
+
+
+@bug("the limit is exceeded: too many", service=True, **UNEVENTFUL)
+def a_permit_is_granted_whether_or_not_there_is_room(patch):
+    real = granting._in_turn
+    patch(granting, "_in_turn", lambda db, name, scope, room, taken: real(db, name, scope, room + 1, taken))
+
+
+@bug(
+    "still on its way",
+    **UNEVENTFUL | {"flaky_tools": 0.3, "service": True, "scheduled": False},
+    **dict.fromkeys(["cuts", "deep_families", "stalls", "outages", "failed_commits", "failed_reads"], 0),
+)
+def a_write_of_unknown_outcome_gives_its_permit_back_at_once(patch):
+    real = permits._end_of_attempt
+    patch(programs, "_OF_A_SERVICE", ["shared"] * 4)  # Or two such writes seldom meet.
+    patch(permits, "_end_of_attempt", lambda op, permit: real(op, permit) and 0.0)
+
+
+@bug("landed twice for its business key", service=True, **UNEVENTFUL)
+def a_business_key_is_forgotten_once_its_write_has_succeeded(patch):
+    async def change(db, run, now, what):
+        await real(db, run, now, what)
+        await db.run("DELETE FROM once_keys WHERE answer IS NOT NULL")
+
+    real = once.change
+    patch(once, "change", change)
+
+
+@bug("has 0 notices", service=True)
+def a_notice_is_made_only_by_a_commit_that_lets_the_run_go(patch):
+    def prepare(self, *arguments):
+        if (commit := real(self, *arguments)) and commit.extras and not self.releasing:
+            commit.extras.notices = None
+        return commit
+
+    real = RunRecord.prepare
+    patch(RunRecord, "prepare", prepare)
+
+
+@bug("decided without the role", service=True, **UNEVENTFUL)
+def any_role_will_do(patch):
+    patch(requests, "checked_roles", lambda roles: ["finance"] if roles else [])
 
 
 @pytest.mark.logs_errors

@@ -1,12 +1,16 @@
 """An outside world that is slow, flaky and late, and that notices when it is asked for a write twice."""
 
 import asyncio
+import contextlib
 from collections import Counter, defaultdict
 
-from perdure import NotApplied
+from perdure import Limit, NotApplied
 
 SETTLE = 0.5
 """A request whose sender has gone may still land, but sooner than this."""
+QUOTA = Limit(2, per=0.5, concurrent=1, shared="provider")
+ORDER = "order "
+"""The start of a write that may stand only once, whichever run makes it."""
 
 
 def receipt(what):
@@ -25,6 +29,27 @@ class World:
         """By key, when its last request can no longer be on its way."""
         self._calling = defaultdict(list)
         self._asked = set()
+        self._metered, self._metered_starts, self._metered_writes = [], [], set()
+
+    @contextlib.contextmanager
+    def metered(self, call, *, lingers=False):
+        """A call that counts against `QUOTA`. If it `lingers`, it does until it has landed."""
+        sim, process = self._sim, call.deps
+        if process.alive and not process.doubted:
+            busy = [other for other in self._metered if other.alive and not other.doubted]
+            recent = [at for at in self._metered_starts if sim.since(at) < QUOTA.per - 1e-4]
+            late = (self._metered_writes & self.on_the_way.keys()) - {call.idempotency_key}
+            sim.require(len(busy) < QUOTA.concurrent, call.run_id, "the limit is exceeded: too many at once")
+            if sim.since(sim.last_jump) > QUOTA.per + SETTLE and sim.death_is_certain:
+                sim.require(len(recent) < QUOTA.calls, call.run_id, "the limit is exceeded: too many starts")
+                sim.require(not late, call.run_id, "the limit is exceeded: a write is still on its way")
+            self._metered_starts = [*recent, sim.loop.time()]
+            self._metered_writes |= {call.idempotency_key} if lingers else set()
+        self._metered.append(process)
+        try:
+            yield
+        finally:
+            self._metered.remove(process)
 
     async def read(self, call):
         await self._travel(call)
@@ -92,6 +117,9 @@ class World:
             sim.note("undo" if undoes else "write", f"{run_id} {what}")
             if undoes:
                 sim.require(self.times(run_id, what) == 1, run_id, f"{what} was undone, but did not stand")
+            elif what.startswith(ORDER):
+                stands = sum(count for (_, other), count in self.standing.items() if other == what)
+                sim.require(not stands, run_id, f"{what} landed twice for its business key")
             else:
                 sim.require(not self.times(run_id, what), run_id, f"{what} landed twice")
             self.landed[key] = run_id, what
