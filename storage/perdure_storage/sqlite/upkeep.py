@@ -151,8 +151,8 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking, keyring: Keyring)
             db.execute("ROLLBACK")
         db.execute("DETACH backup")
     if older:
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as copy:
-            copy.execute(INHERIT_TAGS)
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as made:
+            made.execute(INHERIT_TAGS)
     return runs, parked
 
 
