@@ -170,6 +170,6 @@ async def test_an_example_needs_nobody_after_a_crash_anywhere(name, tmp_path):
 
 
 def test_every_example_that_defines_an_agent_has_a_case():
-    killed_for_real = {"openai_agent"}  # In the adapters' tests.
+    killed_for_real = {"openai_agent", "research"}  # In the adapters' tests, and by the example itself.
     defining = {file.stem for file in EXAMPLES.glob("*.py") if "Agent(" in file.read_text()}
     assert defining - killed_for_real == CASES.keys()
