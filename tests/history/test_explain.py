@@ -24,7 +24,7 @@ async def ask(ctx):
         (ask, "answer", '"Which colour?"'),
         (go, "send", "Send the signal go."),
         (lambda ctx: ctx.receive_any({"a": int, "b": int}, 60), "send", "signal a or b before 20"),
-        (lambda ctx: ctx.sleep(60), "wait", "wakes by itself, by 20"),
+        (lambda ctx: ctx.sleep(60), "start_worker", "does not wake, though it is due by 20"),
     ],
 )
 async def test_a_client_is_told_the_next_action(path, world, call, code, words):

@@ -137,6 +137,10 @@ async def work(ctx):
         case "search":
             for number in range(200):
                 await ctx.call(find_order, str(number))
+        case "search and wait":
+            for number in range(60):
+                await ctx.call(find_order, str(number))
+            await ctx.receive("delivered")
         case "receive":
             return Done(await ctx.receive("delivered"))
         case "count":

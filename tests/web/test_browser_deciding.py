@@ -16,7 +16,8 @@ async def press(within, name):
 
 
 async def confirm(page, name):
-    await press(page.get_by_role("dialog"), name)
+    """By key, since a dialog takes no click in its first moment."""
+    await page.get_by_role("dialog").get_by_role("button", name=name, exact=True).press("Enter")
     await expect(page.get_by_role("dialog")).to_have_count(0)
 
 
@@ -203,7 +204,7 @@ async def test_cancelling_warns_of_an_unknown_outcome(page, address, runtime, sh
     await start_refund(runtime, "1", cents=1)
     await page.goto(f"{address}/ops/#/run?id=refund-1")
     await press(page, "Cancel run")
-    await expect(page.get_by_role("dialog")).to_contain_text("the inbox no longer asks")
+    await expect(page.get_by_role("dialog")).to_contain_text("still has to be resolved")
     await confirm(page, "Cancel run")
     await expect(page.get_by_role("region", name="Explanation")).to_contain_text("Cancelled")
     await expect(page.get_by_role("button", name="It happened")).to_be_visible()

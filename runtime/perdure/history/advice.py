@@ -30,6 +30,8 @@ Action = Literal[
 ]
 
 _NEED_A_PERSON = (Status.NEEDS_ATTENTION, Status.WAITING_FOR_HUMAN, Status.PAUSED)
+_UNDER_WAY = (Status.CREATED, Status.RUNNING, Status.WAITING_FOR_EXTERNAL_EVENT)
+_MOST_LOOKED_AT = 20
 
 
 class NextAction(Struct, frozen=True):
@@ -84,7 +86,7 @@ async def next_action(
         and status == Status.WAITING_FOR_EXTERNAL_EVENT
         and (row.wake_at is None or now < row.wake_at)
     ):
-        return await _waiting(store, row, ledger)
+        return await _waiting(store, row, ledger, attended=bool(workers))
     if workers:
         return NextAction("wait", "Nothing: a worker has the run, or will take it.")
     where = "the rollback" if ledger.run.rollback else f"step {row.step!r}" if row.step else "the first step"
@@ -146,13 +148,43 @@ async def _behind_key(store: Store, ledger: Ledger) -> NextAction | None:
     return None
 
 
-async def _waiting(store: Store, row: RunRow, ledger: Ledger) -> NextAction:
+async def _waiting(store: Store, row: RunRow, ledger: Ledger, *, attended: bool) -> NextAction:
     until = "" if row.wake_at is None else when(moment(row.wake_at))
     if row.reason == "signal":
         wanted = [described(op.intent) for op in ledger.run.unfinished() if op.intent.kind == "receive"]
         return NextAction("send", f"Send {' or '.join(dict.fromkeys(wanted))}{until and f' before {until}'}.")
+    behind = await _behind_runs(store, row, ledger) if row.reason == "child" else None
+    if behind and (attended or behind.code == "wait"):
+        return behind
+    if not attended:
+        message = f"Start a worker for agent {row.agent!r}. Without one it does not wake"
+        return NextAction("start_worker", f"{message}{until and f', though it is due by {until}'}.")
     if row.reason == "child":
-        for child in await store.runs(Filter(_NEED_A_PERSON, parent=row.id, limit=1)):
-            message = f"See to its child {child.id!r}, which is {child.status}. {child.message}"
-            return NextAction("wait", message, child.id)
+        return NextAction(
+            "wait", f"Nothing: it goes on when what it waits for has ended{until and f', or at {until}'}."
+        )
     return NextAction("wait", f"Nothing: it wakes by itself{until and f', by {until} at the latest'}.")
+
+
+async def _behind_runs(store: Store, row: RunRow, ledger: Ledger) -> NextAction | None:
+    """What holds up the runs that it waits for. A fork waits for its original's children, not for its own."""
+    joined = [op.intent.name for op in ledger.run.unfinished() if op.intent.kind == "join"]
+    others = [
+        *await store.rows(joined[:_MOST_LOOKED_AT]),
+        *await store.runs(Filter(_NEED_A_PERSON, parent=row.id, limit=1)),
+        *await store.runs(Filter(_UNDER_WAY, parent=row.id, limit=_MOST_LOOKED_AT)),
+    ]
+
+    def named(other: RunRow) -> str:
+        return f"{'its child' if other.parent == row.id else 'the run'} {other.id!r}"
+
+    for other in others:
+        if other.status in _NEED_A_PERSON or other.reason == "signal":
+            why = f" {other.message}" if other.parent == row.id else ""  # Another's may be another tenant's.
+            return NextAction("wait", f"See to {named(other)}, which is {other.status}.{why}", other.id)
+    agents = {agent for worker in await store.workers() for agent in worker.agents}
+    for other in others:
+        if other.status in _UNDER_WAY and other.agent not in agents:
+            message = f"Start a worker for agent {other.agent!r}, which {named(other)} needs."
+            return NextAction("start_worker", message, other.id)
+    return None

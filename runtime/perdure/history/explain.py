@@ -33,6 +33,9 @@ class ApprovalStanding(Struct, frozen=True):
     """Whether it was approved, and its call either went out in time or still may."""
     used: bool
     """Whether its call has gone out."""
+    note: str | None = None
+    edited: bool = False
+    """Whether the approver changed its arguments."""
 
 
 class Explanation(Struct, frozen=True):
@@ -140,6 +143,8 @@ def _approval_of(effect: Effect, now: float) -> ApprovalStanding | None:
         *(approval.request_id, effect.tool, effect.arguments, verdict, approval.by, approval.expires_at),
         valid=verdict == "approved" and in_time,
         used=used,
+        note=approval.note,
+        edited=approval.edited,
     )
 
 
@@ -178,7 +183,8 @@ def _approval(it: ApprovalStanding) -> str:
     line = f"{called(it.tool, it.arguments)}: {it.verdict or 'open'}" + (f" by {it.by}" if it.by else "")
     until = f" until {when(it.expires_at)}" if it.expires_at else ""
     if it.verdict != "approved":
-        return line + until * (it.verdict is None)
+        return line + until * (it.verdict is None) + (f": {brief(it.note)}" if it.note else "")
+    line += " with edits" * it.edited
     if it.used:
         return f"{line}, used in time and still valid for that call"
     return f"{line}, still valid{until}" if it.valid else f"{line}, no longer valid"

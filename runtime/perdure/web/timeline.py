@@ -46,14 +46,17 @@ _MARKS = frozenset(
     {
         *("actor.crashed", "actor.restarted", "run.recovered", "run.redriven", "run.interrupted"),
         *("run.paused", "run.resumed", "run.parked", "run.migrated", "rollback.started"),
-        *("run.cancelled", "run.failed"),
+        *("run.cancelling", "run.cancelled", "run.failed", "signal.rejected"),
     }
 )
 _VISIT_ENDS = ("step.completed", "step.abandoned", "rollback.completed")
 _WAITS = ("timer", "receive", "join", "gather")
 _NAMES = {"timer": "sleep", "gather": "children"}
 """For the operations whose stored name would tell a reader nothing."""
-_OUTCOMES = ("succeeded", "failed", "unknown", "deferred", "reconciled", "resolved", "withdrawn")
+_OUTCOMES = (
+    *("succeeded", "failed", "unknown", "deferred"),
+    *("reconciled", "resolved", "withdrawn", "deduplicated"),
+)
 
 
 def timeline(events: Sequence[Event], run: Snapshot) -> Timeline:
@@ -75,6 +78,9 @@ class _Sketch:
         self.spans: list[Span] = []
         self._open: dict[str, Span] = {}
         self._seen: set[str] = set()
+        self._names: dict[str, str] = {}
+        self._queue = ""
+        """The row of the latest wait for a place in a queue."""
         self._dawn = first
         self._visit = self._begin(f"visit-{first.seq}", "step", first.data.get("step") or last_step, first)
 
@@ -91,7 +97,19 @@ class _Sketch:
             self._end(self._visit.row, event, kind.removeprefix("run."))
         elif kind in ("run.redriven", "rollback.started") and self._visit.end:
             self._visit = self._begin(f"visit-{event.seq}.next", "step", self._visit.name, event)
+        elif kind == "permit.asked":
+            row = data["purpose"] or f"queue-{event.seq}"
+            self._queue = self._queue if data["purpose"] else row
+            if row not in self._open:
+                self._begin(
+                    row, "wait", self._names.get(row, "queue"), event
+                ).detail = f"for the limit {data['limit']}"
+        elif kind in ("permit.granted", "permit.used", "permit.released"):
+            span = self._open.get(data["purpose"] or self._queue)
+            if span and span.kind == "wait" and span.detail:
+                self._end(span.row, event, "waited")
         elif "id" in data and "name" in data:
+            self._names[data["id"]] = data["name"]
             self._take_operation(event, data["id"], _NAMES.get(kind.partition(".")[0], data["name"]))
 
     def _take_operation(self, event: Event, row: str, name: str) -> None:
@@ -100,9 +118,12 @@ class _Sketch:
             self._begin(row, "wait", name, event)
         elif event.kind == "request.closed":
             self._presume(row, "wait", name)
+            if row not in self._open:  # A second decision, which takes an approval back.
+                self._begin(row, "wait", name, event)
             self._end(row, event, event.data["decision"]["verdict"])
         elif event.kind == "effect.started":
-            self._end(row, event, "repeated")
+            waiting = row in self._open and self._open[row].kind == "wait"
+            self._end(row, event, "waited" if waiting else "repeated")
             self._begin(row, "call", name, event)
         elif event.kind in ("effect.reused", "child.spawned"):
             self._begin(row, "call", name, event)
@@ -112,6 +133,8 @@ class _Sketch:
         elif verb in _OUTCOMES and (subject == "effect" or subject in _WAITS):
             settles = verb in ("reconciled", "resolved")
             self._presume(row, "wait" if subject in _WAITS else "doubt" if settles else "call", name)
+            if verb == "deduplicated" and row not in self._open:
+                self._begin(row, "wait", name, event)
             self._end(row, event, verb)
             if verb == "unknown":
                 self._begin(row, "doubt", name, event)
@@ -130,7 +153,7 @@ class _Sketch:
 
     def _end(self, row: str, event: Event, outcome: str) -> None:
         if span := self._open.pop(row, None):
-            span.end, span.outcome, span.detail = event.at, outcome, _detail(event)
+            span.end, span.outcome, span.detail = event.at, outcome, _detail(event) or span.detail
 
     def _end_all(self, event: Event, outcome: str) -> None:
         self._end(self._visit.row, event, outcome)
@@ -140,9 +163,11 @@ class _Sketch:
 
 def _detail(event: Event) -> str | None:
     data = event.data
-    if by := data.get("by") or data.get("decision", {}).get("by"):
-        return f"by {by}"
+    decision = data.get("decision", {})
+    if by := data.get("by") or decision.get("by"):
+        edited = decision.get("verdict") == "approved" and "value" in decision
+        return f"by {by}" + ", with edits" * edited + (f": {note}" if (note := decision.get("note")) else "")
     if error := data.get("error"):
-        return f"{error['type']}: {error['message']}"
+        return error if isinstance(error, str) else f"{error['type']}: {error['message']}"
     message: str | None = data.get("reason", {}).get("message")
     return message

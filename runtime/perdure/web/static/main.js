@@ -8,6 +8,7 @@ import { listenForKeys } from "./keyboard.js";
 import { get, session } from "./kit/api.js";
 import { h, show } from "./kit/dom.js";
 import { keepCurrent, refresh } from "./kit/live.js";
+import { recoverFocus, revealTab } from "./kit/place.js";
 import { here, link } from "./kit/route.js";
 import { empty } from "./kit/widgets.js";
 import { inboxPage } from "./pages/inbox.js";
@@ -36,6 +37,8 @@ async function update(signal) {
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
+  if (shown.hash !== place.hash) revealTab();
+  recoverFocus();
   shown = { hash: place.hash, subject, whole: !error };
   return news;
 }

@@ -3,8 +3,10 @@
 import { get, mayDecide } from "../kit/api.js";
 import { notice } from "../kit/dialog.js";
 import { h } from "../kit/dom.js";
+import { runLink } from "../kit/route.js";
 import { record } from "../kit/values.js";
 import { code, command, pairs, quiet, toRun, when } from "../kit/widgets.js";
+import { advice } from "../kit/words.js";
 import { answer, approve, deny, resolveApplied, resolveUnapplied } from "./decisions.js";
 import { redrive, resume, send, setBudget } from "./steering.js";
 
@@ -70,7 +72,7 @@ export const resolveButtons = (runId, effect) => [
 ];
 
 /** The button for the next action that an explanation names, unless a card offers it. */
-export function remedy(snapshot, { next_action, reason }) {
+export function remedy(snapshot, { next_action, reason, confirmed_effects }) {
   const run = { ...snapshot, reason }; // The explanation was read later, and the run may have parked since.
   switch (next_action.code) {
     case "redrive":
@@ -82,6 +84,15 @@ export function remedy(snapshot, { next_action, reason }) {
       return command("Send a signal", () => send(run), "primary");
     case "set_budget":
       return command("Set budget", () => changeBudget(run), "primary");
+    case "resolve": {
+      const effect = confirmed_effects.find(({ id }) => id === next_action.target);
+      return effect && command("Give its result", () => resolveApplied(run.id, effect, advice(reason.message)), "primary");
+    }
+    case "wait":
+    case "start_worker": {
+      const other = ["child", "once"].includes(reason?.code) && next_action.target;
+      return other && h("a", { class: "button", href: runLink(other) }, "Open that run");
+    }
   }
 }
 

@@ -25,7 +25,6 @@ export function approve(request, { edit = false } = {}) {
     ],
     verb: "Approve",
     body: () => ({ request_id: request.id, note: note.read(), arguments: edits?.read() }),
-    done: `Approved ${request.tool}.`,
   });
 }
 
@@ -37,24 +36,26 @@ export function deny(request) {
     verb: "Deny",
     danger: true,
     body: () => ({ request_id: request.id, note: note.read() }),
-    done: `Denied ${request.tool}.`,
   });
 }
 
 export function revoke(runId, effect) {
+  const note = noteField("Optional. The agent is told it.");
   give("revoke", runId, {
     title: `Revoke the approval of ${effect.tool}`,
-    content: [about(runId, "The call has not gone out yet, and then will not."), record(effect.arguments)],
+    content: [about(runId, "The call has not gone out yet, and then will not."), record(effect.arguments), note.node],
     verb: "Revoke",
     danger: true,
-    body: () => ({ request_id: effect.approval.request_id }),
-    done: `Revoked the approval of ${effect.tool}.`,
+    body: () => ({ request_id: effect.approval.request_id, note: note.read() }),
   });
 }
 
+/** Room for several lines, if the answer is text. */
+const prose = ({ anyOf, ...schema }) => (anyOf ? { ...schema, anyOf: anyOf.map(prose) } : { format: "text", ...schema });
+
 export function answer(request) {
   const { schema } = request;
-  const form = schema.properties ? fields(schema) : field("Answer", { format: "text", ...schema }, { required: true });
+  const form = schema.properties ? fields(schema) : field("Answer", prose(schema), { required: true });
   give("answer", request.run_id, {
     title: "Answer",
     content: [
@@ -65,12 +66,13 @@ export function answer(request) {
     ],
     verb: "Answer",
     body: () => ({ request_id: request.id, value: form.read() }),
-    done: "Answered.",
   });
 }
 
-export function resolveApplied(runId, effect) {
-  const hint = 'What the tool would have returned, as JSON: text in "double quotes", or null for nothing.';
+/** `problem` is what was wrong with the result that the call has now, if it has one. */
+export function resolveApplied(runId, effect, problem) {
+  const hint = 'What the tool would have returned, as JSON of the type that it declares: text in "double quotes",'
+    + " and null only if it returns nothing.";
   const result = field("Result", {}, { required: true, hint });
   give("resolve", runId, {
     title: `${effect.tool} happened`,
@@ -78,11 +80,11 @@ export function resolveApplied(runId, effect) {
       about(runId, "It takes this result, and does not call again."),
       sent(effect),
       record(effect.arguments),
+      problem && h("p", { class: "callout warn" }, problem),
       result.node,
     ],
     verb: "Resolve",
     body: () => ({ ...attemptOf(effect), result: result.read() }),
-    done: `Resolved ${effect.tool}.`,
   });
 }
 
@@ -98,6 +100,5 @@ export function resolveUnapplied(runId, effect) {
     verb: "Resolve",
     danger: true,
     body: () => ({ ...attemptOf(effect), applied: false }),
-    done: `Resolved ${effect.tool}.`,
   });
 }

@@ -56,10 +56,13 @@ export function get(path, parameters = {}) {
 
 const answers = new Map();
 
-/** `get`, for what is made from a run's whole history: it asks again only when the answer may differ. */
-export async function ofHistory(path, run, parameters = {}) {
+/** `get`, for what is made from a run's whole history: it asks again only when the answer may differ.
+ *
+ * `besides` is whatever else the answer depends on.
+ */
+export async function ofHistory(path, run, parameters = {}, besides = null) {
   const key = JSON.stringify([path, run.id, parameters]);
-  const version = JSON.stringify([run.seq, run.created_at, session.workers]);
+  const version = JSON.stringify([run.seq, run.created_at, session.workers, besides]);
   for (const [each, { expires }] of answers) if (expires < Date.now()) answers.delete(each);
   if (answers.get(key)?.version === version) return answers.get(key).answer;
   const answer = await get(path, { id: run.id, ...parameters });

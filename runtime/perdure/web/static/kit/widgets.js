@@ -6,6 +6,7 @@ import { runLink, varied } from "./route.js";
 import { exact, label, relative, tone } from "./words.js";
 
 const BATCH = 50;
+const RECENT_EVENTS = 500;
 
 export const badge = (word) => h("span", { class: `badge ${tone(word)}` }, label(word));
 
@@ -59,6 +60,12 @@ export async function latest(path, run, parameters) {
   const count = Math.max(parseInt(parameters.get("last")) || BATCH, 1);
   const items = await ofHistory(path, run, { start: -count - 1 });
   return [items.slice(-count), pager(items.length > count && pageLink("Show earlier", { last: count * 3 }))];
+}
+
+/** The data of a run's latest event of a kind that passes `test`, if there is one near the end of its record. */
+export async function recent(run, kind, test = () => true) {
+  const events = await ofHistory("run/events", run, { after: Math.max(run.seq - RECENT_EVENTS, 0) });
+  return events.findLast((event) => event.kind === kind && test(event.data))?.data;
 }
 
 /** Links to the stretches of a run's events before and after the one from `first` to `last`. */

@@ -19,7 +19,7 @@ const TONES = {
   bad: "failed denied revoked refuted removed",
   warn: "needs_attention unknown expired changed",
   busy: "running started in_progress",
-  wait: "waiting_for_human",
+  wait: "waiting_for_human awaits_approval",
 };
 
 export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].split(" ").includes(word)) ?? "plain";
@@ -28,12 +28,26 @@ export const label = (word) => STATUSES[word] ?? word[0].toUpperCase() + word.sl
 
 const CALLS = [
   [/, then resolve\('\w+', (attempt=\d+, )?result=[^{}]*$/, ", then resolve it."],
+  [/Give its result with resolve\([^()]*\), then/, "Give its result, then"],
   [/ Change it with set_budget\(\)\.$/, ""],
-  [/use redrive\(accept_divergence=True\)\.$/, "redrive it and accept the divergence."],
+  [/(use )?redrive\(accept_divergence=True\)\.$/, "redrive it and accept the divergence."],
+  [/ Use revoke\(\) to take that back\.$/, " Until its call goes out, the approval can be revoked in the run's ledger."],
+  [/, or if_exists="reuse" to get that run as it is\.$/, "."],
+  [/ See (pending|effects|checkpoints)\(\) for [\w ]+\.$/, ""],
+  [/\b(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) UTC\b/g, (text, day, time) => (Date.parse(`${day}T${time}Z`) ? exact(`${day}T${time}Z`) : text)],
 ];
 
-/** A reason's message, without the Python call that a button makes here. */
+/** A message from the library, without the Python call that a button makes here, and in the reader's time zone. */
 export const advice = (message) => CALLS.reduce((text, [call, words]) => text.replace(call, words), message);
+
+/** How a call stands. Its `status` alone would make a reused write look like a second one, and a denial like a fault. */
+export function progress({ status, approval, attempts, reused_from }) {
+  if (reused_from && status === "succeeded") return "reused";
+  if (status === "compensated") return "undone";
+  if (!approval || attempts) return status;
+  if (!approval.verdict) return status === "pending" ? "awaits_approval" : status;
+  return approval.verdict === "approved" ? status : approval.verdict;
+}
 
 export const hasEnded = (run) => ["completed", "failed", "cancelled"].includes(run.status);
 
@@ -43,6 +57,7 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 
 export function dollars(value) {
   const cost = amount(value);
+  if (cost > 0 && cost < 0.001) return `$${cost.toLocaleString("en", { maximumSignificantDigits: 2 })}`;
   return `$${cost.toFixed(cost > 0 && cost < 0.1 ? 4 : 2)}`;
 }
 
@@ -66,4 +81,5 @@ export function relative(moment) {
 
 export const exact = (moment) => new Date(moment).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
 
-export const clock = (moment) => new Date(moment).toLocaleTimeString(undefined, { hourCycle: "h23" });
+export const clock = (moment) =>
+  new Date(moment).toLocaleTimeString(undefined, { hourCycle: "h23", timeZoneName: "short" });

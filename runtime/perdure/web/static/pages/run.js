@@ -1,17 +1,17 @@
 // One run: the explanation, what it waits for, and then its record in tabs.
 
 import { doubtCard, doubts, requestCard } from "../commands/cards.js";
-import { cancel, pause, redrive, resume, send } from "../commands/steering.js";
+import { cancel, interrupt, mayRollBack, pause, redrive, resume, rollback, send } from "../commands/steering.js";
 import { get, nextEvent, ofHistory, session } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { link, runLink } from "../kit/route.js";
-import { badge, command, empty, toRun, when } from "../kit/widgets.js";
+import { badge, command, empty, recent, toRun, when } from "../kit/widgets.js";
 import { counted, hasEnded } from "../kit/words.js";
 import { artifacts } from "../run/artifacts.js";
 import { budget } from "../run/budget.js";
 import { conversation } from "../run/conversation.js";
 import { events } from "../run/events.js";
-import { explanationCard } from "../run/explanation.js";
+import { explanationCard, unattended } from "../run/explanation.js";
 import { facts } from "../run/facts.js";
 import { family } from "../run/family.js";
 import { ledger } from "../run/ledger.js";
@@ -34,19 +34,23 @@ const TABS = new Map([
 ]);
 
 const MOST_REQUESTS = 20;
+const OTHERS_MS = 5000;
 
 export async function runPage(parameters) {
   const id = parameters.get("id");
   const tab = TABS.has(parameters.get("tab")) ? parameters.get("tab") : "timeline";
   const run = await get("run", { id }); // First, so that nothing after its seq can be missed.
-  const [explanation, pending, panel] = await Promise.all([
-    ofHistory("run/explanation", run),
-    get("run/pending", { id }),
+  const pending = await get("run/pending", { id });
+  // Time alone can expire a request, and a run that waits for another depends on that one's record.
+  const besides = [pending.map((request) => request.id), ["child", "once"].includes(run.reason?.code) && Math.floor(Date.now() / OTHERS_MS)];
+  const [explanation, cancelling, panel] = await Promise.all([
+    ofHistory("run/explanation", run, {}, besides),
+    run.status === "cancelled" && recent(run, "run.cancelling"),
     TABS.get(tab)[1](run, parameters).catch(unavailable),
   ]);
   const content = [
     heading(run, explanation),
-    explanationCard(run, explanation),
+    explanationCard(run, explanation, { pending, cancelling }),
     doubts(explanation).map((effect) => doubtCard(id, effect)),
     pending.slice(0, MOST_REQUESTS).map((request) => requestCard(request, id)),
     pending.length > MOST_REQUESTS
@@ -71,7 +75,8 @@ function heading(run, explanation) {
   const stopped = ["failed", "needs_attention"].includes(run.status);
   return h("div", { class: "heading" },
     h("div", { class: "titles" },
-      h("div", { class: "title" }, h("h1", {}, run.id), badge(run.status)),
+      h("div", { class: "title" }, h("h1", {}, run.id), badge(run.status),
+        unattended(run, explanation) && h("span", { class: "badge warn" }, "No worker")),
       h("p", { class: "byline" },
         h("span", {}, h("a", { href: link("runs", { agent: run.agent }) }, run.agent),
           run.agent_version > 0 && ` v${run.agent_version}`),
@@ -86,6 +91,9 @@ function heading(run, explanation) {
       live && run.status !== "paused" && command("Pause", () => pause(run)),
       run.status === "paused" && !offered("resume") && command("Resume", () => resume(run)),
       live && !offered("send") && command("Signal", () => send(run)),
+      live && command("Interrupt", () => interrupt(run)),
       command("Fork", () => forkLatest(run)),
+      mayRollBack(run) && explanation.confirmed_effects.some((effect) => effect.status === "succeeded" && !effect.reused_from)
+        && command("Roll back", () => rollback(run), "risky"),
       live && command("Cancel run", () => cancel(run, doubts(explanation).length > 0), "risky")));
 }

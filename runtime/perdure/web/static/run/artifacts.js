@@ -9,7 +9,7 @@ import { size } from "../kit/words.js";
 export async function artifacts(run, parameters) {
   const [all, earlier] = await latest("run/artifacts", run, parameters);
   if (!all.length) return empty("No artifacts", "What steps add to ctx.artifacts appears here at each checkpoint.");
-  const content = (artifact) => artifact.location.startsWith("perdure:")
+  const content = (artifact) => isStored(artifact)
     ? h("button", { class: "button", "data-item": true, onclick: () => download(run, artifact) }, "Download")
     : code(artifact.location);
   const columns = [
@@ -23,7 +23,9 @@ export async function artifacts(run, parameters) {
   return [earlier, table(columns, all, (artifact) => artifact.id)];
 }
 
-async function download(run, artifact) {
+export const isStored = (artifact) => artifact.location.startsWith("perdure:");
+
+export async function download(run, artifact) {
   try {
     const href = URL.createObjectURL(await bytes("run/artifact", { id: run.id, artifact: artifact.id }));
     h("a", { href, download: artifact.name ?? artifact.id }).click();

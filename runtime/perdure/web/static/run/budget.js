@@ -19,6 +19,7 @@ export async function budget(run) {
   const { unpriced } = run.usage;
   const remarks = [
     limits?.deadline && `Deadline: ${exact(limits.deadline)} (${relative(limits.deadline)}).`,
+    "Tool calls count every call in the ledger, requests to a model included.",
     unpriced && `The cost leaves out ${counted(unpriced, "charge")} of unknown price.`,
     run.parent && "The budgets of its ancestors bind it too.",
   ];

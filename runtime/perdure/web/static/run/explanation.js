@@ -1,14 +1,17 @@
 // What happened, and what is safe to do next.
 
 import { remedy } from "../commands/cards.js";
+import { mayDecide, session } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { brief, failure, record, signature } from "../kit/values.js";
 import { code, pairs, quiet } from "../kit/widgets.js";
-import { advice, label, tone } from "../kit/words.js";
+import { advice, hasEnded, label, tone } from "../kit/words.js";
 
 const MOST_LISTED = 5;
+const COMMANDS = ["resolve", "send", "resume", "set_budget", "fix_code", "redrive"];
 
-export function explanationCard(run, explanation) {
+/** `pending` are the open requests, and `cancelling` is the event that cancelled the run, if one has. */
+export function explanationCard(run, explanation, { pending, cancelling }) {
   const { goal, next_action: next, approvals } = explanation;
   const lines = (items, line) => items.map((item) => h("div", {}, line(item)));
   const latest = (items, line) => [
@@ -16,6 +19,7 @@ export function explanationCard(run, explanation) {
     ...lines(items.slice(-MOST_LISTED), line),
   ];
   const known = [
+    ["Cancelled by", cancelling?.by],
     ["Goal", goal?.description],
     ["Constraints", lines(explanation.constraints, (text) => [text, goal.confirmed?.includes(text) && quiet(" confirmed")])],
     ["Unmet", goal?.unmet?.join(", ")],
@@ -26,35 +30,51 @@ export function explanationCard(run, explanation) {
     ["Versions", versions(explanation.versions)],
     ["Input", !goal && explanation.input != null && code(brief(explanation.input))],
   ];
-  return h("section", { class: `explanation card flush ${tone(run.status)}`, "aria-label": "Explanation" },
+  return h("section", { class: `explanation card flush ${unattended(run, explanation) ? "warn" : tone(run.status)}`, "aria-label": "Explanation" },
     h("div", { class: "verdict" },
       h("div", {},
-        h("h2", {}, headline(run)),
-        sentences(run, next).map((text) => h("p", {}, text))),
+        h("h2", {}, headline(run), unattended(run, explanation) && ", but no worker is up for its agent"),
+        sentences(run, next, pending).map((text) => h("p", {}, text))),
       remedy(run, explanation)),
     (run.error || run.result != null) && h("div", { class: "outcome stack" },
       run.error ? failure(run.error) : [h("h3", { class: "label" }, "Result"), record(run.result)]),
     pairs(known, "columns"));
 }
 
+/** Whether it has yet to end, and nothing is there to carry it on. */
+export const unattended = (run, { attended }) => !attended && !hasEnded(run);
+
 function headline(run) {
   return [label(run.status), run.step && run.status !== "completed" && [" at step ", code(run.step)]];
 }
 
 /** The reason and the next action, which are sometimes the same words. */
-function sentences({ reason }, next) {
+function sentences({ reason }, next, pending) {
   const because = reason && reason.code !== "done" && reason.message !== next.message && reason.message;
-  const message = { approve: "Approve or deny it below.", answer: "Answer it below." }[next.code] ?? next.message;
-  return [because && advice(because), next.code !== "none" && [h("b", {}, "Next: "), advice(message)]].filter(Boolean);
+  const request = pending.find(({ id }) => id === next.target);
+  const message = request ? whoDecides(request) : advice(next.message);
+  const barred = session.read_only && !request && COMMANDS.includes(next.code) && "You can only read here, so that is for someone else to do.";
+  return [because && advice(because), next.code !== "none" && [h("b", {}, "Next: "), message], barred].filter(Boolean);
+}
+
+function whoDecides(request) {
+  const question = request.kind === "question";
+  if (mayDecide(request) && !session.read_only) return question ? "Answer it below." : "Approve or deny it below.";
+  const who = request.approvers ? `with the role ${request.approvers}` : "who may give commands";
+  return `Someone ${who} has to ${question ? "answer" : "approve or deny"} it.`;
 }
 
 function confirmed(effect) {
-  return [signature(effect.tool, effect.arguments), effect.status === "compensated" && quiet(" since undone")];
+  return [
+    signature(effect.tool, effect.arguments),
+    effect.reused_from && quiet(" made earlier, and not sent again"),
+    effect.status === "compensated" && quiet(" since undone"),
+  ];
 }
 
-function standing({ tool, verdict, by, valid }) {
+function standing({ tool, verdict, by, valid, note, edited }) {
   const holds = verdict === "approved" && (valid ? ", still valid" : ", no longer valid");
-  return [code(tool), " ", verdict ?? "awaits a decision", by && ` by ${by}`, holds];
+  return [code(tool), " ", verdict ?? "awaits a decision", edited && " with edits", by && ` by ${by}`, holds, note && `: ${note}`];
 }
 
 function versions({ tool, ...others }) {

@@ -1,6 +1,6 @@
 // The state at any checkpoint, and how it differs from an earlier one.
 
-import { fork } from "../commands/steering.js";
+import { fork, mayRollBack, rollback } from "../commands/steering.js";
 import { get, ofHistory } from "../kit/api.js";
 import { notice } from "../kit/dialog.js";
 import { h } from "../kit/dom.js";
@@ -16,6 +16,7 @@ export async function state(run, parameters) {
   const chosen = { checkpoint: parameters.get("checkpoint"), since: parameters.get("since") };
   const shown = await ofHistory("run/checkpoint", run, chosen);
   const { checkpoint, since, changes } = shown;
+  const [event] = await ofHistory("run/events", run, { after: checkpoint.id - 1, limit: 1 });
   return h("div", { class: "checkpoints" },
     h("nav", { "aria-label": "Checkpoints" },
       listed.toReversed().map((each) => h("a", {
@@ -28,9 +29,11 @@ export async function state(run, parameters) {
     h("div", { key: checkpoint.id, class: "stack padded" },
       h("div", { class: "heading" },
         h("h2", {}, `Checkpoint ${checkpoint.id} `, quiet(when(checkpoint.at))),
-        checkpoint.next_step && command("Fork from here", () => fork(run, checkpoint, shown.state))),
+        checkpoint.next_step && h("div", { class: "buttons" },
+          command("Fork from here", () => fork(run, checkpoint, shown.state)),
+          mayRollBack(run) && command("Roll back to here", () => rollback(run, checkpoint), "risky"))),
       record(shown.state),
-      since && [comparison(listed, checkpoint, since), difference(changes)]));
+      since && [comparison(listed, checkpoint, since), difference(changes), growth(event?.data.logs)]));
 }
 
 /** From the last checkpoint that has a step to go on with. */
@@ -58,8 +61,14 @@ function comparison(listed, checkpoint, since) {
       h("option", { key: `${id} ${id === since}`, value: id, selected: id === since }, text))));
 }
 
+/** The logs are no part of a comparison. `logs` has the new lengths of those that this checkpoint added to. */
+function growth(logs = {}) {
+  const grown = Object.entries(logs).map(([log, length]) => `the ${log} (${length} in all)`);
+  return grown.length > 0 && h("p", {}, `This checkpoint added to ${new Intl.ListFormat("en").format(grown)}.`);
+}
+
 function difference(changes) {
-  if (!changes.length) return h("p", { class: "quiet" }, "Nothing changed.");
+  if (!changes.length) return h("p", { class: "quiet" }, "The state, goal, plan and scratchpad are the same.");
   const line = ({ path, kind, before, after }) => h("div", { key: path },
     h("dt", {}, code(path)),
     h("dd", {},

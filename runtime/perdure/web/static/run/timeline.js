@@ -3,7 +3,7 @@
 import { get } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { empty, stretches } from "../kit/widgets.js";
-import { clock, duration, exact, tone } from "../kit/words.js";
+import { advice, clock, duration, exact, tone } from "../kit/words.js";
 import { scale } from "./scale.js";
 
 const EVENTS = 500;
@@ -11,6 +11,7 @@ const LONGEST_CALL_MS = 600_000; // One that seems longer has probably outlived 
 const MOST_LABELLED_FOLDS = 6;
 const KINDS = { step: "Step", call: "Call", wait: "Wait", doubt: "Outcome unknown" };
 const UNFINISHED = { step: "not finished", call: "in flight", wait: "waiting", doubt: "unknown" };
+const OUTCOMES = { reused: "reused, not sent again", deduplicated: "made by another call, not sent again" };
 const MARKS = {
   "actor.crashed": ["Crashed", "bad"],
   "actor.restarted": ["Restarted", "good"],
@@ -22,6 +23,8 @@ const MARKS = {
   "run.parked": ["Parked", "warn"],
   "run.migrated": ["Migrated", "plain"],
   "rollback.started": ["Rollback", "warn"],
+  "signal.rejected": ["Signal rejected", "bad"],
+  "run.cancelling": ["Told to cancel", "plain"],
   "run.cancelled": ["Cancelled", "plain"],
   "run.failed": ["Failed", "bad"],
 };
@@ -37,6 +40,7 @@ export async function timeline(run, parameters) {
     start: Date.parse(span.start),
     end: span.end ? Date.parse(span.end) : edge,
     open: !span.end,
+    aside: /^(by|for) /.test(span.detail) && span.detail,
   }));
   const calls = spans.filter(({ kind, start, end }) => kind === "call" && end - start < LONGEST_CALL_MS);
   const axis = scale([...known, edge], calls);
@@ -45,9 +49,10 @@ export async function timeline(run, parameters) {
     ...drawn.marks.map((mark) => [mark.seq - 0.5, markRow(mark, axis)]),
   ];
   return [
-    h("div", { class: "timeline" },
-      ruler(axis, drawn.until),
-      h("ol", {}, rows.sort(([a], [b]) => a - b).map(([, row]) => row))),
+    h("div", { class: `timeline ${drawn.until ? "" : "live"}`, tabindex: !drawn.until && 0 },
+      h("div", {},
+        ruler(axis, drawn.until),
+        h("ol", {}, rows.sort(([a], [b]) => a - b).map(([, row]) => row)))),
     h("p", { class: "legend" },
       Object.entries(KINDS).map(([kind, text]) => h("span", {}, h("i", { class: `span ${kind}` }), text)),
       axis.folds.length > 0 && h("span", {}, h("i", { class: "crease" }), "Quiet time, drawn short")),
@@ -83,12 +88,12 @@ function spanRow(spans, axis) {
     title: [KINDS[span.kind], duration(span.end - span.start), span.outcome, span.detail].filter(Boolean).join(" · "),
   }));
   const attempts = spans.filter((span) => span.kind === "call").length;
-  const outcome = last.open ? UNFINISHED[last.kind] : last.outcome;
+  const outcome = last.open ? UNFINISHED[last.kind] : (OUTCOMES[last.outcome] ?? last.outcome);
   const note = [
     duration(last.end - first.start),
     attempts > 1 && `${attempts} attempts`,
     !["completed", "succeeded"].includes(outcome) && outcome,
-    ...spans.map((span) => span.detail?.startsWith("by ") && (span === last ? span.detail : `${span.outcome} ${span.detail}`)),
+    ...spans.map((span) => span.aside && (span === last ? span.aside : `${span.outcome} ${span.aside}`)),
   ];
   const kind = first.kind === "step" ? "visit" : "operation";
   return line(first.row, kind, first.name || "(step)", axis, shapes, note.filter(Boolean).join(" · "));
@@ -97,5 +102,5 @@ function spanRow(spans, axis) {
 function markRow(mark, axis) {
   const [name, style] = MARKS[mark.kind] ?? [mark.kind, "plain"];
   const pin = h("i", { class: "pin", style: `left: ${axis.at(Date.parse(mark.at))}%`, title: exact(mark.at) });
-  return line(mark.seq, `mark ${style}`, name, axis, pin, mark.detail);
+  return line(mark.seq, `mark ${style}`, name, axis, pin, mark.detail && advice(mark.detail));
 }
