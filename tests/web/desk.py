@@ -1,10 +1,11 @@
 """Agents for the corners of a run's page: forms, roles, limits, keys, rollbacks and a model's turn."""
 
 from datetime import date, datetime
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from perdure import Agent, Attachment, Call, Done, Limit, Restart, tool
+from perdure import Agent, Call, Done, Limit, Message, Restart, tool
 from perdure.ai import ModelAgent, ScriptedModel, Task
 
 
@@ -15,7 +16,7 @@ class Address(Struct):
 
 class Visit(Struct):
     day: date
-    at: datetime
+    at: Annotated[datetime, Meta(tz=True)]
     address: Address
     remark: str | None = None
     helpers: int = 2
@@ -70,6 +71,9 @@ async def work(ctx):
             ctx.emit("Looking")
             await ctx.call(look, 1)
             await ctx.call(look, 2)
+        case "attach":
+            offer = ctx.artifacts.put(b"<script>alert(1)</script>", type="image/svg+xml", name="offer.svg")
+            ctx.messages.append(Message("user", "What is this?", attachments=[offer]))
         case "sleep":
             await ctx.sleep(3600)
     return Done("done")
@@ -91,8 +95,7 @@ async def start_errand(runtime, does, run_id=None):
 
 
 async def start_assistant(runtime):
-    offer = Attachment(b"<script>alert(1)</script>", "image/svg+xml", name="offer.svg")
-    run = await runtime.start(assistant, Task("Answer this offer", attachments=[offer]), run_id="assistant")
+    run = await runtime.start(assistant, Task("Answer this offer"), run_id="assistant")
     await run.wait_idle(20)
     return run
 

@@ -196,7 +196,7 @@ async def test_the_record_shows_reuse_decisions_and_who_made_them(page, visit, r
     await run.revoke(request, by="cy", note="Wrong order")
     await run.cancel("Not wanted", by="di")
     await visit(run)
-    await says(panel, "approved by bob, with edits", "revoked", "by cy: Wrong order", "by di")
+    await says(panel, "approved by bob, with edits", "revoked by cy: Wrong order", "by di")
     await says(explanation, "Cancelled bydi", "revoked by cy: Wrong order")
     await says(page.locator(".ruler"), "GMT+9")
     await visit(run, "ledger")
@@ -215,7 +215,7 @@ async def test_keys_limits_and_small_costs_read_rightly_and_a_write_is_rolled_ba
     await says(panel, "made by another call, not sent again")
     await expect(button(page, "Roll back")).to_have_count(0)
     await visit(await start_errand(runtime, "look"))
-    await says(panel, "waiting · for the limit quota")
+    await says(panel, "waiting for the limit quota")
     await says(page.locator(".verdict"), "when its turn comes")
     await visit(first, "budget")
     await says(panel, "$0.00004", "requests to a model included")
@@ -237,6 +237,7 @@ async def test_the_conversation_has_its_attachments_and_the_turn_in_progress(pag
     await says(
         page.get_by_role("region", name="The unfinished turn"), "I will write to Ann.", "Awaits approval"
     )
+    await visit(await start_errand(runtime, "attach"), "conversation")
     async with page.expect_download() as download:
         await button(page, "Download offer.svg").click()
     assert Path(await (await download.value).path()).read_bytes() == b"<script>alert(1)</script>"

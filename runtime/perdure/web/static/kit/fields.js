@@ -68,7 +68,10 @@ function plain(given, root) {
   return anyOf?.length === 2 && others.length === 1 ? { ...plain(others[0], root), ...rest, nullable: true } : given;
 }
 
-const spelled = (value) => (typeof value === "boolean" ? (value ? "Yes" : "No") : (typeof value === "string" && value) || pretty(value));
+function spelled(value) {
+  if (typeof value === "boolean") return value ? "Yes" : "No";
+  return (typeof value === "string" && value) || pretty(value);
+}
 
 function choice(choices, initial, { nullable }) {
   const chosen = choices.findIndex((each) => pretty(each) === pretty(initial) && initial !== undefined);

@@ -42,7 +42,8 @@ export async function runPage(parameters) {
   const run = await get("run", { id }); // First, so that nothing after its seq can be missed.
   const pending = await get("run/pending", { id });
   // Time alone can expire a request, and a run that waits for another depends on that one's record.
-  const besides = [pending.map((request) => request.id), ["child", "once"].includes(run.reason?.code) && Math.floor(Date.now() / OTHERS_MS)];
+  const dependent = ["child", "once"].includes(run.reason?.code);
+  const besides = [pending.map((request) => request.id), dependent && Math.floor(Date.now() / OTHERS_MS)];
   const [explanation, cancelling, panel] = await Promise.all([
     ofHistory("run/explanation", run, {}, besides),
     run.status === "cancelled" && recent(run, "run.cancelling"),

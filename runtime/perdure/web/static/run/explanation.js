@@ -53,8 +53,12 @@ function sentences({ reason }, next, pending) {
   const because = reason && reason.code !== "done" && reason.message !== next.message && reason.message;
   const request = pending.find(({ id }) => id === next.target);
   const message = request ? whoDecides(request) : advice(next.message);
-  const barred = session.read_only && !request && COMMANDS.includes(next.code) && "You can only read here, so that is for someone else to do.";
-  return [because && advice(because), next.code !== "none" && [h("b", {}, "Next: "), message], barred].filter(Boolean);
+  const barred = session.read_only && !request && COMMANDS.includes(next.code);
+  return [
+    because && advice(because),
+    next.code !== "none" && [h("b", {}, "Next: "), message],
+    barred && "You can only read here, so that is for someone else to do.",
+  ].filter(Boolean);
 }
 
 function whoDecides(request) {
@@ -80,7 +84,7 @@ function standing({ tool, verdict, by, valid, note, edited }) {
 function versions({ tool, ...others }) {
   const text = (version) => (typeof version === "string" ? version : brief(version));
   return [...Object.entries(others), ...Object.entries(tool ?? {})]
-    .filter(([, version]) => version)
+    .filter(([, version]) => version && text(version))
     .map(([name, version]) => `${name} ${text(version)}`)
     .join(" · ");
 }

@@ -88,12 +88,12 @@ function spanRow(spans, axis) {
     title: [KINDS[span.kind], duration(span.end - span.start), span.outcome, span.detail].filter(Boolean).join(" · "),
   }));
   const attempts = spans.filter((span) => span.kind === "call").length;
-  const outcome = last.open ? UNFINISHED[last.kind] : (OUTCOMES[last.outcome] ?? last.outcome);
+  const outcome = (span) => (span.open ? UNFINISHED[span.kind] : (OUTCOMES[span.outcome] ?? span.outcome));
   const note = [
     duration(last.end - first.start),
     attempts > 1 && `${attempts} attempts`,
-    !["completed", "succeeded"].includes(outcome) && outcome,
-    ...spans.map((span) => span.aside && (span === last ? span.aside : `${span.outcome} ${span.aside}`)),
+    ...spans.map((span) => span.aside && `${outcome(span)} ${span.aside}`),
+    !last.aside && !["completed", "succeeded"].includes(last.outcome) && outcome(last),
   ];
   const kind = first.kind === "step" ? "visit" : "operation";
   return line(first.row, kind, first.name || "(step)", axis, shapes, note.filter(Boolean).join(" · "));
