@@ -3,9 +3,9 @@
 from datetime import date, datetime
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, to_builtins
 
-from perdure import Agent, Call, Done, Limit, Message, Restart, tool
+from perdure import Agent, Attachment, Call, Done, Limit, Restart, tool
 from perdure.ai import ModelAgent, ScriptedModel, Task
 
 
@@ -60,7 +60,7 @@ clerk = Agent("clerk", Errand, restart=Restart(max_restarts=0))
 async def work(ctx):
     match ctx.state.does:
         case "plan":
-            return Done(await ctx.ask("When and where?", Visit))
+            return Done(to_builtins(await ctx.ask("When and where?", Visit)))
         case "wire":
             await ctx.call(wire, 5)
         case "mail":
@@ -71,9 +71,6 @@ async def work(ctx):
             ctx.emit("Looking")
             await ctx.call(look, 1)
             await ctx.call(look, 2)
-        case "attach":
-            offer = ctx.artifacts.put(b"<script>alert(1)</script>", type="image/svg+xml", name="offer.svg")
-            ctx.messages.append(Message("user", "What is this?", attachments=[offer]))
         case "sleep":
             await ctx.sleep(3600)
     return Done("done")
@@ -95,7 +92,8 @@ async def start_errand(runtime, does, run_id=None):
 
 
 async def start_assistant(runtime):
-    run = await runtime.start(assistant, Task("Answer this offer"), run_id="assistant")
+    offer = Attachment(b"<script>alert(1)</script>", "image/svg+xml", name="offer.svg")
+    run = await runtime.start(assistant, Task("Answer this offer", attachments=[offer]), run_id="assistant")
     await run.wait_idle(20)
     return run
 

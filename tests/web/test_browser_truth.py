@@ -237,11 +237,15 @@ async def test_the_conversation_has_its_attachments_and_the_turn_in_progress(pag
     await says(
         page.get_by_role("region", name="The unfinished turn"), "I will write to Ann.", "Awaits approval"
     )
-    await visit(await start_errand(runtime, "attach"), "conversation")
     async with page.expect_download() as download:
         await button(page, "Download offer.svg").click()
     assert Path(await (await download.value).path()).read_bytes() == b"<script>alert(1)</script>"
     assert await page.locator("main :is(img, svg, script)").count() == 0
+
+    await button(page, "Steer").click()
+    await page.get_by_label("Message").fill("Do not write to her.")
+    await confirm(page, "Steer")
+    await says(page.locator(".conversation"), "Do not write to her.", "Very well.")
 
 
 async def test_nothing_is_decided_or_discarded_by_accident(page, visit, runtime):
@@ -282,8 +286,8 @@ async def test_forms_take_ordinary_types_without_json(page, visit, runtime):
         await dialog.get_by_label(name, exact=True).fill(text)
     await confirm(page, "Answer")
     answer = await run.result(20)
-    assert datetime.fromisoformat(str(answer["at"])) == datetime(2030, 1, 31, 9, tzinfo=UTC)
-    assert (str(answer["day"]), answer["remark"], answer["helpers"]) == ("2030-01-31", "Ring twice", 2)
+    assert datetime.fromisoformat(answer["at"]) == datetime(2030, 1, 31, 9, tzinfo=UTC)
+    assert (answer["day"], answer["remark"], answer["helpers"]) == ("2030-01-31", "Ring twice", 2)
     assert answer["address"] == {"street": "Dam 1", "country": "NL"}
 
     run = await start_errand(runtime, "mail")

@@ -200,6 +200,17 @@ class Interrupt(Command):
         return Outcome("done", "Interrupted.") if record.left("run.interrupted") else UNSEEN
 
 
+class Steer(Command):
+    text: str
+    message_id: str | None = None
+
+    async def give(self, run: Run[Any], by: Viewer) -> None:
+        await run.steer(self.text, self.message_id, by=by.name)
+
+    async def outcome(self, record: Record) -> Outcome:
+        return Outcome("pending", "Stored. The model sees it in its next request, if the run makes one.")
+
+
 class Rollback(Command):
     to: int | None = None
 
@@ -270,5 +281,6 @@ COMMANDS: dict[str, type[Command]] = {
     "set_budget": SetBudget,
     "fork": Fork,
     "interrupt": Interrupt,
+    "steer": Steer,
     "rollback": Rollback,
 }

@@ -59,6 +59,16 @@ export function interrupt(run) {
   order("interrupt", run, "Interrupt", effect, { form: [payload], danger: true, body: () => ({ payload: payload.read() }) });
 }
 
+export function steer(run) {
+  const text = field("Message", { ...TEXT, format: "text" }, { required: true });
+  const effect = "The model sees this as a user's message in its next request. Running calls and children go on."
+    + " Approvals, and writes that have not gone out, are withdrawn.";
+  order("steer", run, "Steer", effect, { form: [text], body: (message_id) => ({ text: text.read(), message_id }) });
+}
+
+/** Only a `ModelAgent` listens to steering. The server may not have its code, so it is known by its state. */
+export const maySteer = (run) => !hasEnded(run) && run.state?.last_heard_turn !== undefined;
+
 /** To a checkpoint, or else to the input. */
 export function rollback(run, checkpoint) {
   const effect = `The writes made ${checkpoint ? `after checkpoint ${checkpoint.id}` : "since the run began"} are undone,`

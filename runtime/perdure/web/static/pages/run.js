@@ -1,7 +1,9 @@
 // One run: the explanation, what it waits for, and then its record in tabs.
 
 import { doubtCard, doubts, requestCard } from "../commands/cards.js";
-import { cancel, interrupt, mayRollBack, pause, redrive, resume, rollback, send } from "../commands/steering.js";
+import {
+  cancel, interrupt, mayRollBack, maySteer, pause, redrive, resume, rollback, send, steer,
+} from "../commands/steering.js";
 import { get, nextEvent, ofHistory, session } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { link, runLink } from "../kit/route.js";
@@ -92,6 +94,7 @@ function heading(run, explanation) {
       live && run.status !== "paused" && command("Pause", () => pause(run)),
       run.status === "paused" && !offered("resume") && command("Resume", () => resume(run)),
       live && !offered("send") && command("Signal", () => send(run)),
+      maySteer(run) && command("Steer", () => steer(run)),
       live && command("Interrupt", () => interrupt(run)),
       command("Fork", () => forkLatest(run)),
       mayRollBack(run) && explanation.confirmed_effects.some((effect) => effect.status === "succeeded" && !effect.reused_from)
