@@ -94,7 +94,10 @@ async def _checkpoint(request: Request) -> object:
 async def _artifact(request: Request) -> Response:
     """Always a download of plain bytes, whatever type the artifact claims."""
     run, id_ = await run_of(request), request.query_params.get("artifact", "")
-    if not (artifact := next((each for each in await run.artifacts() if each.id == id_), None)):
+    artifact = next((each for each in await run.artifacts() if each.id == id_), None) or next(
+        (each for message in await run.messages() for each in message.attachments if each.id == id_), None
+    )
+    if not artifact:
         raise NotFound(f"Run {run.id!r} has no artifact {id_!r}. See its artifacts for their ids.")
     name = re.sub(r"[^\w.() -]", "_", artifact.name or artifact.id)[-200:]
     headers = {

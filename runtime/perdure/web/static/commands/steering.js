@@ -2,7 +2,8 @@
 
 import { h } from "../kit/dom.js";
 import { checkbox, field } from "../kit/fields.js";
-import { advice, hasEnded } from "../kit/words.js";
+import { recent } from "../kit/widgets.js";
+import { advice, hasEnded, MODEL_REPLY } from "../kit/words.js";
 import { give } from "./give.js";
 
 const TEXT = { type: "string" };
@@ -66,8 +67,10 @@ export function steer(run) {
   order("steer", run, "Steer", effect, { form: [text], body: (message_id) => ({ text: text.read(), message_id }) });
 }
 
-/** Only a `ModelAgent` listens to steering. The server may not have its code, so it is known by its state. */
-export const maySteer = (run) => !hasEnded(run) && run.state?.last_heard_turn !== undefined;
+/** Only a `ModelAgent` listens to steering. The server may not have its code, so it is known by its record. */
+export const maySteer = async (run) =>
+  !hasEnded(run) && ["turn", "listen"].includes(run.step)
+  && Boolean(await recent(run, "effect.opened", ({ name }) => name === MODEL_REPLY));
 
 /** To a checkpoint, or else to the input. */
 export function rollback(run, checkpoint) {

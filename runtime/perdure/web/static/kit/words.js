@@ -14,6 +14,9 @@ export const STATUSES = {
   completed: "Completed",
 };
 
+/** The name in the ledger of a `ModelAgent`'s request to its model. */
+export const MODEL_REPLY = "ai.reply";
+
 const TONES = {
   good: "completed succeeded approved answered reconciled resolved supported added reused",
   bad: "failed denied revoked refuted removed",

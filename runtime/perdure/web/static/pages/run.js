@@ -46,13 +46,14 @@ export async function runPage(parameters) {
   // Time alone can expire a request, and a run that waits for another depends on that one's record.
   const dependent = ["child", "once"].includes(run.reason?.code);
   const besides = [pending.map((request) => request.id), dependent && Math.floor(Date.now() / OTHERS_MS)];
-  const [explanation, cancelling, panel] = await Promise.all([
+  const [explanation, cancelling, steerable, panel] = await Promise.all([
     ofHistory("run/explanation", run, {}, besides),
     run.status === "cancelled" && recent(run, "run.cancelling"),
+    maySteer(run),
     TABS.get(tab)[1](run, parameters).catch(unavailable),
   ]);
   const content = [
-    heading(run, explanation),
+    heading(run, explanation, steerable),
     explanationCard(run, explanation, { pending, cancelling }),
     doubts(explanation).map((effect) => doubtCard(id, effect)),
     pending.slice(0, MOST_REQUESTS).map((request) => requestCard(request, id)),
@@ -71,7 +72,7 @@ function unavailable(error) {
   return empty("Cannot show this", error.message);
 }
 
-function heading(run, explanation) {
+function heading(run, explanation, steerable) {
   const live = !hasEnded(run);
   // The explanation has the button for the next action.
   const offered = (name) => name === explanation.next_action.code.replace("fix_code", "redrive");
@@ -94,7 +95,7 @@ function heading(run, explanation) {
       live && run.status !== "paused" && command("Pause", () => pause(run)),
       run.status === "paused" && !offered("resume") && command("Resume", () => resume(run)),
       live && !offered("send") && command("Signal", () => send(run)),
-      maySteer(run) && command("Steer", () => steer(run)),
+      steerable && command("Steer", () => steer(run)),
       live && command("Interrupt", () => interrupt(run)),
       command("Fork", () => forkLatest(run)),
       mayRollBack(run) && explanation.confirmed_effects.some((effect) => effect.status === "succeeded" && !effect.reused_from)

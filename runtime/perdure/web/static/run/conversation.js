@@ -4,10 +4,9 @@ import { get, ofHistory } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { record, signature, value } from "../kit/values.js";
 import { badge, code, empty, latest, quiet } from "../kit/widgets.js";
-import { hasEnded, progress, size } from "../kit/words.js";
+import { hasEnded, MODEL_REPLY, progress, size } from "../kit/words.js";
 import { download, isStored } from "./artifacts.js";
 
-const MODEL_REPLY = "ai.reply";
 const MOST_CALLS = 50;
 
 export async function conversation(run, parameters) {
