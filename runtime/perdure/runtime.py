@@ -13,6 +13,7 @@ from perdure.agents.registry import Registry
 from perdure.agents.workflow import NO_STATE, Bound, unbound
 from perdure.client import health, listing, requests, schedules, starting, watching
 from perdure.client.health import Health
+from perdure.core.status import Status
 from perdure.engine.engine import Engine
 from perdure.engine.feed import Feed, Listener
 from perdure.errors import InvalidValue
@@ -145,8 +146,14 @@ class Runtime:
         tags: Tags | None = None,
         limit: int = 100,
         cursor: str | None = None,
+        search: str | None = None,
+        in_doubt: bool | None = None,
     ) -> Page:
-        """A page of the runs that match every filter, newest first."""
+        """A page of the runs that match every filter, newest first.
+
+        Each word of `search` must start a word of a run's id, its tags or the first kilobyte of its input.
+        `in_doubt=True` gives the runs, ended ones too, that have a write of unknown outcome.
+        """
         return await listing.page(
             self._engine.store,
             status=status,
@@ -157,7 +164,13 @@ class Runtime:
             tags=tags,
             limit=limit,
             cursor=cursor,
+            search=search,
+            in_doubt=in_doubt,
         )
+
+    async def counts(self, tags: Tags | None = None) -> dict[str, dict[Status, int]]:
+        """Each agent's count of runs by status, with no zeros: of all runs, or of those with these tags."""
+        return await listing.counts(self._engine.store, tags)
 
     async def pending(
         self,

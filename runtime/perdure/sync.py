@@ -260,6 +260,7 @@ class SyncRuntime(_Blocking[Runtime]):
     start = _giving_run(Runtime.start)
     get = _giving_run(Runtime.get)
     list = _blocking(Runtime.list)
+    counts = _blocking(Runtime.counts)
     pending = _blocking(Runtime.pending)
     workers = _blocking(Runtime.workers)
     usage = _blocking(Runtime.usage)

@@ -40,7 +40,14 @@ class Chunk(Struct, frozen=True):
     run_id: str = ""
 
 
-class RunSummary(Struct, frozen=True):
+class _Previewed(Struct, frozen=True, kw_only=True):
+    """A base of its own, so that the fields of `RunSummary` and `Snapshot` keep their positions."""
+
+    preview: str = ""
+    """The start of the run's input, as JSON. It is empty once that has been pruned."""
+
+
+class RunSummary(_Previewed, frozen=True):
     id: str
     agent: str
     agent_version: int
@@ -196,6 +203,7 @@ def summary_of(row: RunRow) -> RunSummary:
     return RunSummary(
         *(row.id, row.agent, row.version, Status(row.status), reason, row.step, row.seq, row.usage, row.tags),
         *(row.parent, row.origin, moment(row.created_at), moment(row.updated_at)),
+        preview=row.preview,
     )
 
 

@@ -13,6 +13,9 @@ from msgspec import Struct
 NOTICE_TAG = "perdure.notice"
 """On a notice's run, with the id of the run that it is about."""
 
+INDEXED_CHARACTERS = 1024
+"""How much of a run's input can be searched."""
+
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a run has spent. `unpriced` counts charges whose cost is unknown, and so not in `cost_usd`."""
@@ -139,6 +142,8 @@ class RunRow(Struct, frozen=True):
     updated_at: float
     tags: dict[str, str]
     usage: Usage
+    preview: str = ""
+    in_doubt: bool = False
 
 
 class Stored(Struct):
@@ -163,6 +168,8 @@ class StatusRow(Struct, frozen=True, gc=False):
     deaths: int
     ended: bool
     budget: Allowance | None
+    in_doubt: bool = False
+    """Whether it has a write of unknown outcome."""
 
 
 class Cancellation(NamedTuple):
@@ -251,6 +258,8 @@ class NewRun(Struct):
     """For a fork: how many items of each of its origin's logs it starts with."""
     tags_from: str | None = None
     """The run whose tags it inherits, if that is neither its parent nor its origin."""
+    input: str = ""
+    """The start of its input, as JSON, for its preview and for search."""
 
 
 class Post(Struct):
@@ -308,6 +317,31 @@ class Filter(Struct, frozen=True):
     limit: int = 100
     within: Mapping[str, str] = {}
     """Tags that a run must have or inherit, while `tags` must be its own."""
+    search: str = ""
+    in_doubt: bool | None = None
+    or_in_doubt: bool = False
+    """Whether a run with a write of unknown outcome need not have one of the `statuses`."""
+
+
+class Total(NamedTuple):
+    """How many runs of an agent have a status. `cost_usd` counts a child's spending under its root."""
+
+    agent: str
+    status: str
+    runs: int
+    cost_usd: float
+
+
+class LimitLoad(Struct, frozen=True):
+    """A limit that is counted in the database, and one agent's use of it. With no `agent` it is idle."""
+
+    name: str
+    calls: int | None
+    per: float
+    concurrent: int | None
+    agent: str | None
+    holding: int
+    waiting: int
 
 
 class MemoryRow(NamedTuple):

@@ -12,6 +12,7 @@ from perdure_storage.records import (
     Encryption,
     EventRow,
     Filter,
+    LimitLoad,
     MemoryRow,
     Neglect,
     NewRun,
@@ -25,6 +26,7 @@ from perdure_storage.records import (
     RunRow,
     ScheduleRow,
     Stored,
+    Total,
     Usage,
     Use,
     Want,
@@ -302,6 +304,12 @@ class Store(Protocol):
 
     async def usage(self, tags: Mapping[str, str] | None = None) -> Usage:
         """What all runs have spent, discarded ones included; or the runs that have or inherit these tags."""
+
+    async def totals(self, tags: Mapping[str, str]) -> list[Total]:
+        """The counts of all runs, or of those that have or inherit these tags."""
+
+    async def limits(self, tags: Mapping[str, str]) -> list[LimitLoad]:
+        """Who holds and who waits for each shared limit: of all runs, or of those with these tags."""
 
     async def links(self, key: int) -> list[str]:
         """The hashes of the large values and the artifacts that a run holds."""

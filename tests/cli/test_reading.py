@@ -149,3 +149,11 @@ def test_streamed_text_is_shown_as_it_comes(perdure, tmp_path):
 
 def test_run_sits_out_a_timer(perdure):
     assert perdure("""run cli.shop:nap -i '{"text": "0.2"}' --json""").json["result"] == "rested"
+
+
+def test_list_searches_and_shows_the_input(anywhere):
+    anywhere.refund("first")
+    anywhere.refund("second")
+    [row] = anywhere("list --search sec").rows
+    assert row[0] == "second" and "o-1" in row[-1]
+    assert "start with 'nobody'" in anywhere("list --search nobody").err

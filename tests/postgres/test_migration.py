@@ -8,6 +8,7 @@ from perdure import Runtime, Status, StorageError
 from perdure.testing import ManualClock
 from perdure_storage.postgres import schema
 from perdure_storage.postgres.changes import NewColumn, NewTable
+from perdure_storage.records import Filter
 from perdure_storage.sql.tables import TABLES
 from release.format_1 import WRITTEN_AT, World, job
 from support.postgres import connect, fresh_database, query
@@ -53,7 +54,10 @@ async def contents(store, tables=TABLES):
     async def read(db):
         return {name: sorted(await db.rows(f"SELECT * FROM {name}"), key=repr) for name in tables}
 
-    return await store._read(read)
+    found = await store._read(read)
+    if "runs" in found:  # Without the words, the preview and `in_doubt`, which the migration derives.
+        found |= {"runs": [run[:-2] for run in found["runs"]], "words": []}
+    return found
 
 
 def migrated(url, stored):
@@ -226,3 +230,12 @@ async def test_a_migration_does_not_queue_for_ever_behind_a_dump(old):
         await Runtime(f"{old}&lock_timeout=50ms", agents=[job]).__aenter__()
     await dump.close()
     assert format_of(old) == 1
+
+
+async def test_the_migration_indexes_the_runs(old):
+    async with opened(old, agents=()) as reader:
+        [doubtful], totals = await reader.runs(Filter(in_doubt=True)), await reader.totals({})
+    async with opened(old) as store:
+        assert await store.totals({}) == totals
+        [found] = await store.runs(Filter(in_doubt=True, search="does unkn"))
+        assert found.id == doubtful.id and found.preview.startswith('{"does":"unknown"')

@@ -266,4 +266,12 @@ async def test_the_two_stores_have_the_same_tables(store, tmp_path):
         )
         await db.close()
     assert {(table, column) for table, column in ours if table not in ("workers", "perdure_format")} == theirs
-    assert {table for table, _ in theirs} == set(TABLES)
+    assert {table for table, _ in theirs} == {*TABLES, "totals"}
+
+
+async def test_a_change_of_status_waits_for_no_other_transactions_count(url):
+    async with opened(url) as store:
+        await store.create(new_run("a"))
+        async with intruding(url, "SELECT FROM totals FOR UPDATE"), asyncio.timeout(20):
+            await store.create(new_run("b"))
+        assert [(total.status, total.runs) for total in await store.totals({})] == [("running", 2)]

@@ -26,7 +26,7 @@ async def suggest(db: str, runtime: Runtime, run: Run) -> None:
     """Tell on stderr what to give next."""
     explanation = await run.explain()
     if explanation.status == Status.CANCELLED and explanation.uncertain_effects:
-        # Its reason does not mention them, and `list --stuck` will not.
+        # Its reason does not mention them.
         output.remark(wording.reworded(explanation.next_action.message), "yellow")
     for remedy in await remedies(db, runtime, run, explanation):
         output.remark(f"  {remedy}", "cyan")

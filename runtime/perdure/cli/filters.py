@@ -48,6 +48,10 @@ def _hint(name: str, wanted: Any, runs: list[RunSummary]) -> str:
         case "version":
             versions = _some(str(r.agent_version) for r in runs)
             return f"No run is on version {wanted}. Recent runs are on: {versions}."
+        case "search":
+            return f"No run's id, tags or input has words that start with {wanted!r}."
+        case "in_doubt":
+            return "No run has a write of unknown outcome."
         case "parent":
             return f"No run is a child of {wanted!r}. {_instead(wanted, (r.parent for r in runs))}"
         case "forked_from":

@@ -10,6 +10,7 @@ from perdure import Effect, InvalidValue, Status
 from perdure.cli import advice, filters, narration, output, wording
 from perdure.cli.app import Database, Json, RunId, client, command, opened
 from perdure.cli.output import Column
+from perdure.frontend import fleet
 
 SHORT_ID = 12
 """How much of an effect's id a terminal shows. `resolve` takes any start that is unique."""
@@ -33,7 +34,16 @@ async def list_runs(
         list[str] | None,
         typer.Option("--status", "-s", metavar="STATUS", help=f"One or more of: {', '.join(Status)}."),
     ] = None,
-    stuck: Annotated[bool, typer.Option("--stuck", help="Only runs that need attention or failed.")] = False,
+    stuck: Annotated[
+        bool, typer.Option("--stuck", help="Only runs that need attention, have failed, or are in doubt.")
+    ] = False,
+    in_doubt: Annotated[
+        bool, typer.Option("--in-doubt", help="Only runs with a write of unknown outcome, ended ones too.")
+    ] = False,
+    search: Annotated[
+        str | None,
+        typer.Option(metavar="WORDS", help="Only runs with words that start so, in their id, tags or input."),
+    ] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
     version: Annotated[
         int | None, typer.Option(metavar="N", help="Only runs on this version of their agent.")
@@ -59,8 +69,10 @@ async def list_runs(
             "parent": parent,
             "forked_from": forked_from,
             "tags": await filters.tags(runtime, tag),
+            "search": search,
+            "in_doubt": in_doubt or None,
         }
-        page = await runtime.list(**wanted, limit=limit, cursor=cursor)
+        page = await fleet(runtime).runs(**wanted, or_in_doubt=stuck, limit=limit, cursor=cursor)
         hints = [] if page.items or cursor else await filters.hints(runtime, wanted)
         # A run whose process has died is still `running`, and as stuck as any.
         others = await runtime.list(status=_AT_WORK, agent=agent, limit=1000) if stuck else page
@@ -68,9 +80,10 @@ async def list_runs(
         output.data(page)
     else:
         output.table(
-            _RUN_COLUMNS,
+            [*_RUN_COLUMNS, *([Column("Input", spare=5)] if search else [])],
             (
                 [r.id, r.agent, r.status, r.reason and r.reason.code, r.step, wording.when(r.updated_at)]
+                + ([r.preview] if search else [])
                 for r in page
             ),
             empty="No runs match.",
@@ -81,6 +94,8 @@ async def list_runs(
         return
     for name in sorted({run.agent for run in others if run.status in _AT_WORK} - served):
         output.remark(f"No worker for agent {name!r} is up, so its runs are standing still.", "yellow")
+    if stuck and any(run.status in (Status.COMPLETED, Status.CANCELLED) for run in page) and not status:
+        output.remark("A run that has ended is listed for a write of unknown outcome. Explain it.", "yellow")
     if page.cursor:
         output.remark(f"There are more: add --cursor {page.cursor}", "dim")
 

@@ -10,7 +10,7 @@ from perdure.engine.engine import Engine
 from perdure.errors import NotFound
 from perdure.values.text import checked_name, storable
 from perdure.views import Page
-from perdure_storage.records import ScheduleRow
+from perdure_storage.records import LimitLoad, ScheduleRow, Total
 
 
 class Fleet:
@@ -39,6 +39,12 @@ class Fleet:
     async def runs(self, **filters: Any) -> Page:
         """Takes the filters of `listing.page`."""
         return await listing.page(self._store, within=self.tags, **filters)
+
+    async def totals(self) -> list[Total]:
+        return await self._store.totals(self.tags)
+
+    async def limits(self) -> list[LimitLoad]:
+        return await self._store.limits(self.tags)
 
     async def schedule_ids(self) -> set[str]:
         return {row.id for row in await self._store.schedules() if self.includes(_tags_of(row))}

@@ -14,6 +14,7 @@ from perdure_storage.records import Filter
 from perdure_storage.store import Store
 
 MAX_PAGE = 10_000
+MAX_SEARCH_CHARACTERS = 1000
 
 
 async def page(
@@ -26,6 +27,9 @@ async def page(
     forked_from: str | None = None,
     tags: Tags | None = None,
     within: Tags | None = None,
+    search: str | None = None,
+    in_doubt: bool | None = None,
+    or_in_doubt: bool = False,
     limit: int = 100,
     cursor: str | None = None,
 ) -> Page:
@@ -41,6 +45,10 @@ async def page(
     for option, run_id in {"parent": parent, "forked_from": forked_from}.items():
         if not isinstance(run_id, str | None):
             raise InvalidValue(f"{option}= takes a run's id, not {run_id!r}.")
+    if not isinstance(search, str | None) or len(search or "") > MAX_SEARCH_CHARACTERS:
+        raise InvalidValue(f"search= takes a few words, of at most {MAX_SEARCH_CHARACTERS} characters.")
+    if not isinstance(in_doubt, bool | None):
+        raise InvalidValue(f"in_doubt= is True, False or None, not {in_doubt!r}.")
     limit, name = min(limit, MAX_PAGE), agent.name if isinstance(agent, Agent) else remark(agent)
     before = None if cursor is None else int(cursor)
     where = Filter(
@@ -48,6 +56,16 @@ async def page(
         before=before,
         limit=limit + 1,
         within=checked_tags(within),
+        search=search or "",
+        in_doubt=in_doubt,
+        or_in_doubt=or_in_doubt,
     )
     rows = await store.runs(where)
     return Page([summary_of(row) for row in rows[:limit]], str(rows[limit - 1].key) if rows[limit:] else None)
+
+
+async def counts(store: Store, tags: Tags | None) -> dict[str, dict[Status, int]]:
+    found: dict[str, dict[Status, int]] = {}
+    for total in await store.totals(checked_tags(tags)):
+        found.setdefault(total.agent, {})[Status(total.status)] = total.runs
+    return found

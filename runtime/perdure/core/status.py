@@ -89,7 +89,14 @@ def status_row(run: RunState) -> StatusRow:
     """The run's status as it is copied to its row, so that listing runs reads no events."""
     now, reason = status(run)
     code, message = (reason.code, reason.message) if reason else (None, None)
-    return StatusRow(now, code, message, run.version, run.deaths, run.ended, run.budget)
+    return StatusRow(now, code, message, run.version, run.deaths, run.ended, run.budget, _in_doubt(run))
+
+
+def _in_doubt(run: RunState) -> bool:
+    for id_ in run.open:  # noqa: SIM110 - a plain loop, since every turn comes here.
+        if (op := run.journal[id_]).status == "unknown" and op.possibly_applied:
+            return True
+    return False
 
 
 def _waiting_for(run: RunState, op: Operation) -> Reason:

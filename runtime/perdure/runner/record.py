@@ -79,7 +79,8 @@ class RunRecord:
         self.uncommitted = {}
         self._head_due = row.seq - len(stored.events) + _head_interval(stored.head or b"")
         now = status_row(run)
-        if (now.status, now.reason, now.deaths) == (row.status, row.reason, row.deaths):
+        listed = row.status, row.reason, row.deaths, row.in_doubt
+        if (now.status, now.reason, now.deaths, now.in_doubt) == listed:
             self._status_row = now
         self.live.tags = stored.tags
         self._accept_surroundings(stored)

@@ -13,11 +13,12 @@ from perdure.core.state import RunState
 from perdure.core.status import status_row
 from perdure.core.turn import Turn
 from perdure.errors import InvalidValue
-from perdure.values import blobs, records
+from perdure.values import blobs, notes, records
 from perdure.values.codec import portable
 from perdure.values.digest import details, digest, digest_of_fields
+from perdure.values.document import split
 from perdure.values.text import checked_name
-from perdure_storage.records import NewRun
+from perdure_storage.records import INDEXED_CHARACTERS, NewRun
 
 Tags = Mapping[str, str] | Iterable[str]
 
@@ -95,7 +96,8 @@ def first_commit(
     else:
         turn.extras.release, turn.extras.wake_at = True, None if created.queued else now
     turn.extras.status_row = status_row(run)
-    return NewRun(run_id, created.agent, "", turn.commit(0)), run
+    start = notes.text(split(document)["state"])[:INDEXED_CHARACTERS]
+    return NewRun(run_id, created.agent, "", turn.commit(0), input=start), run
 
 
 def fingerprint(seed: Seed, goal: object) -> str:

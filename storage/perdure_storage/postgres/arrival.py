@@ -71,7 +71,7 @@ class Arrival:
     async def _make_room(self, source: str) -> None:
         earlier = await self._setting("arriving_from")
         if earlier == source:  # That copy ended before it sealed the file, which may have changed since.
-            await self._db.run(f"TRUNCATE {', '.join(TABLES)}")
+            await self._db.run(f"TRUNCATE totals, {', '.join(TABLES)}")
         elif earlier:
             raise StorageError(
                 f"The copy of {earlier} to {self._db.address} was cut short."

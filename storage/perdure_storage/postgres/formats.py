@@ -5,6 +5,7 @@ import itertools
 from perdure_storage.errors import StorageError
 from perdure_storage.postgres import changes, locks, schema, workers
 from perdure_storage.postgres.connection import CONNECTED, MIGRATING, WRITING, Connection, Deadlock
+from perdure_storage.sql import backfill
 
 # Older code checks the format only as it connects. So each session says which format it writes, and the
 # tables refuse any other. The condition is in the trigger, so that a good write calls no function.
@@ -74,6 +75,8 @@ async def migrate(db: Connection) -> None:
         for change in migration:
             await db.run(str(change))
         await db.run("INSERT INTO perdure_format (version) VALUES (?)", version)
+    if found == 1:
+        await backfill.fill(db)
     await db.run(_REFUSE.format(_newest()))
     await db.run(";".join(_FENCE.format(_newest(), table) for table in await _columns(db)))
 

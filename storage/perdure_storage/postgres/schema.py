@@ -1,8 +1,9 @@
 """The tables of each format. They are SQLite's tables, column for column."""
 
-from perdure_storage.postgres import search
+from perdure_storage.postgres import search, totals
 from perdure_storage.postgres.changes import Change, NewColumn, NewTable
-from perdure_storage.sql.tables import INHERIT_TAGS, PERMIT_INDEXES, SCHEDULE_INDEXES
+from perdure_storage.sql.tables import FINDING_INDEXES, INHERIT_TAGS, PERMIT_INDEXES, SCHEDULE_INDEXES
+from perdure_storage.sql.totals import FILL as FILL_TOTALS
 
 _FIRST = f"""
 CREATE TABLE perdure_format (version BIGINT PRIMARY KEY);
@@ -155,6 +156,17 @@ _SECOND: list[Change] = [
         *("timing BYTEA NOT NULL", "tags BYTEA NOT NULL", "body BYTEA NOT NULL"),
     ),
     *SCHEDULE_INDEXES.split(";\n"),
+    NewColumn("runs", "in_doubt BIGINT NOT NULL DEFAULT 0"),
+    NewColumn("runs", "preview TEXT"),
+    NewTable("words", "run BIGINT", f"word {_NAME}", "of_input BIGINT NOT NULL", "PRIMARY KEY (run, word)"),
+    *FINDING_INDEXES.split(";\n"),
+    NewTable(
+        *("totals", _KEY, f"agent {_NAME} NOT NULL", f"status {_NAME} NOT NULL"),
+        *("runs BIGINT NOT NULL", "cost_usd FLOAT8 NOT NULL"),
+    ),
+    "CREATE INDEX totals_by_agent ON totals (agent, status)",
+    FILL_TOTALS,
+    *totals.TRIGGERS,
 ]
 
 MIGRATIONS: list[list[Change]] = [[_FIRST], _SECOND]

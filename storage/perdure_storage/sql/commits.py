@@ -6,7 +6,7 @@ import msgspec
 
 from perdure_storage.errors import Exists, Forgotten, Stale
 from perdure_storage.records import Commit, Extras, Guard, InboxRow, NewRun, Notices, Post, Receipt, Stored
-from perdure_storage.sql import agents, memory, once, payloads, permits, queries, tagging, tombstones
+from perdure_storage.sql import agents, memory, once, payloads, permits, queries, tagging, tombstones, words
 from perdure_storage.sql.delivery import deliver, deliver_below
 from perdure_storage.sql.session import KEY_OF, Rows, Session, Work, marks, slices
 from perdure_storage.sql.tables import ROWS_AT_ONCE
@@ -63,9 +63,11 @@ async def create(db: Session, owner: int, run: NewRun) -> int:
     at, tags = run.commit.at, dict(run.tags)
     made = await db.rows(
         "INSERT INTO runs (id, agent, fingerprint, owner, parent, attached, origin, tags, created_at,"
-        " updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING RETURNING key",
+        " updated_at, preview) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (id) DO NOTHING RETURNING key",
         *(run.id, run.agent, payloads.FINGERPRINT.seal(db, run.fingerprint, run.id), owner, run.parent),
         *(int(run.attached), run.origin, _encode(tags) if tags else None, at, at),
+        payloads.PREVIEW.seal(db, words.preview(run.input), run.id),
     )
     table, names = ("tombstones", tombstones.names(run.id)) if made else ("runs", (run.id,))
     if taken := await db.rows(f"SELECT fingerprint FROM {table} WHERE id IN ({marks(names)})", *names):
@@ -73,7 +75,8 @@ async def create(db: Session, owner: int, run: NewRun) -> int:
     if not made:  # The run that held the id has been deleted since.
         return await create(db, owner, run)
     key: int = made[0][0]
-    await tagging.store(db, key, tags, run.tags_from or run.parent or run.origin)
+    all_tags = await tagging.store(db, key, tags, run.tags_from or run.parent or run.origin)
+    await db.run_many(words.INSERT, words.rows(key, run.id, all_tags, "" if db.cipher else run.input))
     if run.origin:
         await _copy_origin(db, key, run.origin, run.logs)
     await committing(owner, msgspec.structs.replace(run.commit, key=key))(db)
@@ -134,6 +137,7 @@ async def _update_row(db: Session, commit: Commit, extras: Extras) -> None:
             "message": payloads.MESSAGE.seal(db, now.message, commit.key),
             "version": now.version,
             "deaths": now.deaths,
+            "in_doubt": int(now.in_doubt),
             "ended_at": commit.at if now.ended else None,
             "budget": now.budget and _encode(now.budget),
         }

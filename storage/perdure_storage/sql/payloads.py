@@ -84,6 +84,7 @@ def unmask(db: Transaction, stored: str) -> str:
 SEALED: list[Sealed[Any]] = [
     FINGERPRINT := Sealed("runs", "fingerprint", str, ("id",)),
     MESSAGE := Sealed("runs", "message", str, ("key",)),
+    PREVIEW := Sealed("runs", "preview", str, ("id",)),
     EVENT := Sealed("events", "body", bytes, ("run", "seq"), ("kind",)),
     HEAD := Sealed("heads", "body", bytes, ("run",), ("seq",)),
     LOG := Sealed("logs", "body", bytes, ("run", "log", "position")),
@@ -111,7 +112,9 @@ MASKED = [
 PLAIN = {
     "runs": "key id agent version status reason step seq owner wake_at posted urgent read deaths parent"
     " attached origin created_at updated_at ended_at tags budget steps tool_calls tokens cost_usd unpriced"
-    " schedule",
+    " schedule in_doubt",
+    "words": "run word of_input",  # With keys, the input's are left out, and `rekey` removes older ones.
+    "totals": "key agent status runs cost_usd",
     "events": "run seq at kind",
     "heads": "run seq",
     "logs": "run log position",

@@ -9,7 +9,6 @@ from perdure_storage.records import (
     Account,
     Allowance,
     EventRow,
-    Filter,
     InboxRow,
     RequestRow,
     RunRow,
@@ -22,7 +21,7 @@ from perdure_storage.sql.session import KEY_OF, Rows, Session, marks, slices
 _USAGE = "steps, tool_calls, tokens, cost_usd, unpriced"
 COLUMNS = (
     "key, id, agent, version, status, reason, message, step, seq, owner, wake_at, posted, read, deaths,"
-    f" parent, origin, created_at, updated_at, tags, {_USAGE}"
+    f" parent, origin, created_at, updated_at, tags, {_USAGE}, preview, in_doubt"
 )
 _EVENTS = "SELECT run, seq, at, kind, body FROM events"
 _REQUESTS = "SELECT q.id, r.id, q.body, q.decision FROM requests q JOIN runs r ON r.key = q.run"
@@ -32,7 +31,8 @@ _allowance = msgspec.json.Decoder(Allowance).decode
 def run_row(db: Session, columns: Sequence[Any]) -> RunRow:
     values = list(columns)
     values[6] = payloads.MESSAGE.open(db, values[6], values[0])
-    values[18:] = _tags(values[18]) if values[18] else {}, _usage(values[19:])
+    values[18:] = _tags(values[18]) if values[18] else {}, _usage(values[19:-2])
+    values += payloads.PREVIEW.open(db, columns[-2], values[1]) or "", bool(columns[-1])
     if values[10] and values[10] < 0:
         values[10] = 0.0  # Due at once. See `waking`.
     return RunRow(*values)
@@ -113,41 +113,6 @@ async def rows(db: Session, run_ids: Sequence[str]) -> list[RunRow]:
         for ids in slices(run_ids)
         for row in await db.rows(f"SELECT {COLUMNS} FROM runs WHERE id IN ({marks(ids)})", *ids)
     ]
-
-
-async def runs(db: Session, where: Filter) -> list[RunRow]:
-    # One query per status walks an index in order; one query for all would sort every match.
-    statuses: Sequence[str | None] = list(dict.fromkeys(where.statuses)) or [None]
-    found = [row for status in statuses for row in await _runs(db, where, status)]
-    return sorted(found, key=lambda row: -row.key)[: where.limit]
-
-
-async def _runs(db: Session, where: Filter, status: str | None) -> list[RunRow]:
-    tags = [("name = ? AND value = ? AND inherited = 0", tag) for tag in where.tags.items()]
-    tags += [("name = ? AND value = ?", tag) for tag in where.within.items()]
-    # A viewer's tag may cover most runs, so its index is walked only if no other promises fewer.
-    by_tag = bool(
-        where.tags or (tags and status in (None, "completed") and not (where.parent or where.origin))
-    )
-    source, order = ("tags JOIN runs ON key = run", "run") if by_tag else ("runs", "key")
-    equal = {
-        "status = ?": status,
-        "agent = ?": where.agent,
-        "version = ?": where.version,
-        "parent = ?": where.parent,
-        "origin = ?": where.origin,
-        f"{order} < ?": where.before,
-    }
-    tests = [(test, [value]) for test, value in equal.items() if value is not None]
-    tests += [(test, list(tag)) for test, tag in tags[:by_tag]]
-    tests += [
-        (f"EXISTS (SELECT 1 FROM tags t WHERE t.run = key AND {test})", list(tag))
-        for test, tag in tags[by_tag:]
-    ]
-    condition = " AND ".join(test for test, _ in tests) or "TRUE"
-    sql = f"SELECT {COLUMNS} FROM {source} WHERE {condition} ORDER BY {order} DESC LIMIT ?"
-    found = await db.rows(sql, *(value for _, values in tests for value in values), where.limit)
-    return [run_row(db, row) for row in found]
 
 
 async def events(

@@ -12,7 +12,7 @@ from perdure_storage.cipher import MAGIC, Cipher, first_setting, key_id
 from perdure_storage.errors import StorageError
 from perdure_storage.keys import Key
 from perdure_storage.records import Encryption, Rekeyed
-from perdure_storage.sql import payloads
+from perdure_storage.sql import payloads, words
 from perdure_storage.sql.payloads import Sealed
 from perdure_storage.sql.session import Rows, Session, Work, marks, slices
 
@@ -54,6 +54,9 @@ async def rekey(
     for column in payloads.SEALED:
         async for resealed, altered in _pages(write, column, _reseal):
             values, damaged = values + resealed, damaged + altered
+    after = -1 if began.plain else None
+    while after is not None:
+        after = await write(functools.partial(words.forget_inputs, after=after))
     await scour(began.plain)  # First, so that a rekey that is killed here still counts as unfinished.
     await write_alone(lambda db: _finish(db, began))
     return Rekeyed(values, damaged)

@@ -14,6 +14,7 @@ from perdure_storage.records import (
     Encryption,
     EventRow,
     Filter,
+    LimitLoad,
     MemoryRow,
     Neglect,
     NewRun,
@@ -27,6 +28,7 @@ from perdure_storage.records import (
     RunRow,
     ScheduleRow,
     Stored,
+    Total,
     Usage,
     Use,
     Want,
@@ -41,10 +43,12 @@ from perdure_storage.sql import (
     granting,
     health,
     holders,
+    listing,
     memory,
     once,
     queries,
     schedules,
+    totals,
     upkeep,
 )
 from perdure_storage.sql.batch import Batcher
@@ -205,7 +209,12 @@ class SqlStore(ABC):
         return await self._read(lambda db: queries.rows(db, run_ids))
 
     async def runs(self, where: Filter) -> list[RunRow]:
-        return await self._read(lambda db: queries.runs(db, where))
+        if where.search and not await self._read(totals.are_kept):
+            raise StorageError(
+                "This database has storage format 1, which cannot be searched."
+                " It is migrated and indexed when this Perdure first writes to it."
+            )
+        return await self._read(lambda db: listing.runs(db, where))
 
     async def events(
         self,
@@ -298,6 +307,12 @@ class SqlStore(ABC):
 
     async def usage(self, tags: Mapping[str, str] | None = None) -> Usage:
         return await self._read(lambda db: upkeep.usage(db, tags or {}))
+
+    async def totals(self, tags: Mapping[str, str]) -> list[Total]:
+        return await self._read(lambda db: totals.totals(db, tags))
+
+    async def limits(self, tags: Mapping[str, str]) -> list[LimitLoad]:
+        return await self._read(lambda db: totals.limits(db, tags))
 
     async def links(self, key: int) -> list[str]:
         return await self._read(lambda db: upkeep.links(db, key))

@@ -9,8 +9,9 @@ TABLES = (
     *("runs", "events", "heads", "logs", "inbox", "message_ids", "requests", "tags"),
     *("blobs", "links", "tombstones", "settings", "memories"),
     *("agents", "limits", "permits", "permit_checks", "permit_turns", "once_keys", "once_waiters"),
-    "schedules",
+    *("schedules", "words"),
 )
+"""Those that a copy or a backup carries over. `totals` is not among them: its triggers fill it."""
 ROWS_AT_ONCE = 200
 
 # The parts of the migration to format 2 that read the same in both databases.
@@ -36,6 +37,10 @@ CREATE INDEX permits_of_runs ON permits (state, agent) WHERE purpose = ''"""
 SCHEDULE_INDEXES = """
 CREATE INDEX schedules_by_time ON schedules (agent, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX runs_by_schedule ON runs (schedule) WHERE schedule IS NOT NULL AND ended_at IS NULL"""
+
+FINDING_INDEXES = """
+CREATE INDEX words_by_start ON words (word, run, of_input);
+CREATE INDEX runs_in_doubt ON runs (key) WHERE in_doubt = 1"""
 
 
 class Table(NamedTuple):

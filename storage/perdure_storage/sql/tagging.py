@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from perdure_storage.sql.session import KEY_OF, Session
 
 
-async def store(db: Session, key: int, own: Mapping[str, str], inherit_from: str | None) -> None:
+async def store(db: Session, key: int, own: Mapping[str, str], inherit_from: str | None) -> dict[str, str]:
+    """Returns them all."""
     rows = [(name, value, key, 0) for name, value in own.items()]
     if inherit_from is not None:
         handed = await db.rows(f"SELECT name, value FROM tags WHERE run = {KEY_OF}", inherit_from)
         rows += [(name, value, key, 1) for name, value in handed if name not in own]
     if rows:
         await db.run_many("INSERT INTO tags (name, value, run, inherited) VALUES (?, ?, ?, ?)", rows)
+    return {name: value for name, value, _, _ in rows}
 
 
 async def of(db: Session, key: int) -> dict[str, str]:

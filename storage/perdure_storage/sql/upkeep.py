@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from perdure_storage.records import Aged, Discard, Rewrite, RunRow, Usage, Use
-from perdure_storage.sql import once, payloads, permits, tagging
+from perdure_storage.sql import once, payloads, permits, tagging, words
 from perdure_storage.sql.session import Session, marks, slices
 from perdure_storage.sql.tombstones import names
 
 _DISCARDED_USAGE = "discarded_usage"
-_OF_A_RUN = ("events", "heads", "logs", "inbox", "message_ids", "requests", "tags", "once_waiters")
+_OF_A_RUN = ("events", "heads", "logs", "inbox", "message_ids", "requests", "tags", "once_waiters", "words")
 _SUMS = ", ".join(f"coalesce(sum({column}), 0)" for column in Usage.__struct_fields__)
 _KIN = "r.id, r.parent, CASE WHEN r.owner IS NULL AND r.posted = r.read THEN r.ended_at END"
 
@@ -132,6 +132,7 @@ async def _rewrite(db: Session, key: int, seq: int, new: Rewrite) -> None:
     ]
     await db.run_many("UPDATE requests SET body = ?, decision = ? WHERE id = ?", requests)
     await db.run_many("DELETE FROM logs WHERE run = ? AND log = ?", [(key, log) for log in new.emptied_logs])
+    await words.forget_input(db, key)
     await db.run(
         "UPDATE heads SET seq = ?, body = ? WHERE run = ?",
         seq,

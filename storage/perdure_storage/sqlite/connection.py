@@ -140,6 +140,16 @@ class _Session:
         return True
 
 
+def perform(db: sqlite3.Connection, name: str, work: Work[T]) -> T:
+    """Run `work` in the transaction that is open."""
+    try:
+        work(_Session(db, name)).send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise AssertionError("a store verb awaited something other than its session")
+
+
 def blame(error: sqlite3.Error, name: str) -> Exception:
     code = getattr(error, "sqlite_errorcode", 0)
     sealed = code == sqlite3.SQLITE_CONSTRAINT_TRIGGER  # Only `schema.seal` makes a trigger that refuses.
@@ -203,12 +213,9 @@ class Connection:
         if not db.in_transaction:
             session.execute("BEGIN")
         try:
-            work(session).send(None)
-        except StopIteration as finished:
+            result = perform(db, self._name, work)
             session.execute("COMMIT")
-            result: T = finished.value
             return result
         finally:
             if db.in_transaction:  # After some faults SQLite has rolled back by itself.
                 session.execute("ROLLBACK")
-        raise AssertionError("a store verb awaited something other than its session")

@@ -7,6 +7,8 @@ from typing import Any
 
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Worker
+from perdure_storage.sql import backfill
+from perdure_storage.sqlite.connection import perform
 from perdure_storage.sqlite.tables import FORMAT, MIGRATIONS
 
 # An older Perdure checks the format only as it connects. So each of its transactions must meet
@@ -60,6 +62,8 @@ def migrate(db: sqlite3.Connection, name: str, workers: Callable[[], list[Worker
     # Their owners are dead, or are older clients that may not commit again.
     db.execute("UPDATE runs SET owner = NULL, wake_at = 0, deaths = deaths + 1 WHERE owner IS NOT NULL")
     advance(db)
+    if found == 1:
+        perform(db, name, backfill.fill)
 
 
 def present(db: sqlite3.Connection) -> bool:

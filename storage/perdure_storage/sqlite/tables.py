@@ -4,7 +4,8 @@ A new file runs them all, so it cannot differ from a migrated one. A released fo
 statements are never edited. Each statement ends with a semicolon at the end of a line.
 """
 
-from perdure_storage.sql.tables import INHERIT_TAGS, PERMIT_INDEXES, SCHEDULE_INDEXES
+from perdure_storage.sql import totals
+from perdure_storage.sql.tables import FINDING_INDEXES, INHERIT_TAGS, PERMIT_INDEXES, SCHEDULE_INDEXES
 
 # Tables with bodies keep their rowid: without one, SQLite spills a row of 1 KB onto a page of its own.
 _FORMAT_1 = """
@@ -100,6 +101,14 @@ CREATE TRIGGER memory_changed AFTER UPDATE ON memories BEGIN
     INSERT INTO memory_words (rowid, text) VALUES (new.key, new.text); END;
 """
 
+_ADD_TO_TOTALS = (
+    "INSERT INTO totals (agent, status, runs, cost_usd)"
+    " VALUES ({row}.agent, {row}.status, {sign}, {sign} * {row}.cost_usd * ({row}.parent IS NULL))"
+    " ON CONFLICT (agent, status)"
+    " DO UPDATE SET runs = runs + excluded.runs, cost_usd = cost_usd + excluded.cost_usd"
+)
+_COUNT, _UNCOUNT = _ADD_TO_TOTALS.format(row="new", sign=1), _ADD_TO_TOTALS.format(row="old", sign=-1)
+
 _FORMAT_2 = f"""
 UPDATE tombstones SET fingerprint = '';
 
@@ -147,6 +156,24 @@ CREATE TABLE schedules (
     timing BLOB NOT NULL, tags BLOB NOT NULL, body BLOB NOT NULL
 );
 {SCHEDULE_INDEXES};
+
+ALTER TABLE runs ADD COLUMN in_doubt INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN preview TEXT;
+CREATE TABLE words (
+    run INTEGER NOT NULL, word TEXT NOT NULL, of_input INTEGER NOT NULL, PRIMARY KEY (run, word)
+) WITHOUT ROWID;
+{FINDING_INDEXES};
+CREATE TABLE totals (
+    key INTEGER PRIMARY KEY, agent TEXT NOT NULL, status TEXT NOT NULL, runs INTEGER NOT NULL,
+    cost_usd REAL NOT NULL, UNIQUE (agent, status)
+);
+{totals.FILL};
+CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN {_COUNT}; END;
+CREATE TRIGGER run_removed AFTER DELETE ON runs BEGIN {_UNCOUNT}; END;
+CREATE TRIGGER run_changed AFTER UPDATE OF status, cost_usd, parent ON runs
+    WHEN old.status <> new.status
+    OR (new.parent IS NULL AND (old.cost_usd <> new.cost_usd OR old.parent IS NOT NULL))
+    BEGIN {_UNCOUNT}; {_COUNT}; END;
 """
 
 MIGRATIONS = (_FORMAT_1, _FORMAT_2)

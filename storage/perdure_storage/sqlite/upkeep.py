@@ -9,10 +9,11 @@ import types
 from perdure_storage import descriptors
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Backup, Parking
-from perdure_storage.sql import payloads
+from perdure_storage.sql import backfill, payloads
 from perdure_storage.sql.keyring import SETTING, Keyring
 from perdure_storage.sql.tables import INHERIT_TAGS, TABLES
 from perdure_storage.sqlite import formats, schema, wal
+from perdure_storage.sqlite.connection import perform
 from perdure_storage.sqlite.guard import Guard
 
 PAGES_AT_ONCE = 500
@@ -151,8 +152,10 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking, keyring: Keyring)
             db.execute("ROLLBACK")
         db.execute("DETACH backup")
     if older:
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as made:
+        with contextlib.closing(sqlite3.connect(path)) as made, made:
+            formats.admit(made)
             made.execute(INHERIT_TAGS)
+            perform(made, path, backfill.fill)
     return runs, parked
 
 
