@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from perdure.agents.policies import checked_roles
 from perdure.client.fleet import Fleet
+from perdure.history.check import extent as check_extent
 from perdure.history.check import verdict as check_verdict
 from perdure.runtime import Runtime
 from perdure.stored.creation import checked_tags
@@ -20,6 +21,7 @@ from perdure_storage.postgres.address import is_address
 
 __all__ = [
     "Fleet",  # The runs that one person may see.
+    "check_extent",  # What a `CheckReport` covers, in words.
     "check_verdict",  # What a `CheckReport` comes to, as a sentence.
     "checked_roles",
     "checked_tags",

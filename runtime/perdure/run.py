@@ -63,10 +63,10 @@ class Run(Generic[Result]):
         return result
 
     async def wait_idle(self, timeout: Duration | None = None) -> Snapshot:
-        """Wait until the run is waiting, parked or ended, and has nothing left to act on."""
+        """Wait until the run is waiting, in a full queue, parked or ended, and has nothing left to act on."""
         engine = self._engine
         async with watching.within(timeout, f"run {self.id!r} to be idle"):
-            found = await watching.until(engine, self.id, lambda row: watching.is_idle(engine, row))
+            found = await watching.idle(engine, self.id)
         return await watching.snapshot(engine, *found)
 
     async def snapshot(self) -> Snapshot:

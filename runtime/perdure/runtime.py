@@ -234,7 +234,7 @@ class Runtime:
         return self._feed.listen(listener)
 
     async def check(self, *, rehearse: bool = False) -> CheckReport:
-        """Whether these agents could take each of their unfinished runs. It changes nothing.
+        """Whether these agents could take each of their unfinished runs and schedules. It changes nothing.
 
         Call it without entering the `async with` block, and no run is touched either. Then a
         database that does not exist raises `StorageError`. With `rehearse`, each run's step is also entered

@@ -116,6 +116,9 @@ class Store(Protocol):
     async def notifiers(self) -> set[str]:
         """The agents that deliver some agent's notices."""
 
+    async def may_be_granted(self, key: int, now: float) -> bool:
+        """Whether the run waits for a limit that is due for `grant`."""
+
     async def permits_due(self) -> float | None:
         """When a limit next needs `grant`."""
 
@@ -148,6 +151,9 @@ class Store(Protocol):
 
     async def schedules(self) -> list[ScheduleRow]:
         """All of them, by id, without their bodies."""
+
+    async def schedules_of(self, agent: str, after: str) -> list[ScheduleRow]:
+        """The agent's next few by id, with their bodies."""
 
     async def revise_schedule(
         self, schedule_id: str, change: Callable[[ScheduleRow | None], Revision]

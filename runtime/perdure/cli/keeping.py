@@ -9,7 +9,7 @@ from perdure.cli import filters, hosting, inputs, loading, output, wording
 from perdure.cli.app import Agents, Database, Deps, Json, client, command, required
 from perdure.cli.exits import Code
 from perdure.cli.output import Column, count
-from perdure.frontend import check_verdict, generate_key, is_address, transfer
+from perdure.frontend import check_extent, check_verdict, generate_key, is_address, transfer
 
 
 def _age(help: str) -> object:
@@ -26,7 +26,7 @@ async def check(
     db: Database = "",
     json: Json = False,
 ) -> int:
-    """Say whether this code can take the unfinished runs. It runs no tool, and changes nothing."""
+    """Say whether this code can take the unfinished runs and schedules. It changes nothing."""
     db, agents = required(db), loading.agents(targets)
     async with loading.deps(deps) as provided:
         report = await hosting.checked(db, agents=agents, deps=provided, create=False).check(
@@ -43,7 +43,7 @@ async def check(
             ),
         )
         output.remark(
-            f"Checked {count(report.checked, 'unfinished run')}: {check_verdict(report)}",
+            f"Checked {check_extent(report)}: {check_verdict(report)}",
             "green" if report.ok else "red",
         )
     return Code.OK if report.ok else Code.FAILED

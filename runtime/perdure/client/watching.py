@@ -19,6 +19,8 @@ from perdure.views import Event, Snapshot, event_of, summary_of
 from perdure_actors import Duration, seconds
 from perdure_storage.records import RunRow
 
+GRANT_CHECK_SECONDS = 0.02
+
 
 @contextlib.asynccontextmanager
 async def within(timeout: Duration | None, what: str) -> AsyncIterator[None]:
@@ -82,15 +84,28 @@ async def result(engine: Engine, run_id: str, ended: Outcome) -> Any:
     return (code.result if code else codec_for(Any)).decode(data, "The result")
 
 
-def is_idle(engine: Engine, row: RunRow) -> bool:
+async def idle(engine: Engine, run_id: str) -> tuple[RunRow, RunState]:
+    while True:
+        row, run = await until(engine, run_id, lambda row: _is_idle(engine, row))
+        if not run.permits:
+            return row, run
+        # A run also rests before a free limit, until a worker grants it. A refusal writes no event, so poll.
+        if await engine.store.may_be_granted(row.key, engine.clock.now()):
+            await asyncio.sleep(GRANT_CHECK_SECONDS)
+        elif (await row_of(engine, run_id)).posted == row.posted:
+            return row, run
+
+
+def _is_idle(engine: Engine, row: RunRow) -> bool:
     status = Status(row.status)
     if row.reason == "overdue":  # Its owner stays, to record the thread's outcome.
         return row.posted == row.read
-    if status in (Status.CREATED, Status.RUNNING) or row.owner is not None:
+    waits = status in _WAITING or row.reason == "limit"
+    if (status in (Status.CREATED, Status.RUNNING) and not waits) or row.owner is not None:
         return False
     due = row.wake_at is not None and row.wake_at <= engine.clock.now()
     # A parked or ended run that is due counts as idle if we lack its code, since no worker may ever come.
-    return not due or (status not in _WAITING and not engine.registry.code_for(row.agent, row.version))
+    return not due or (not waits and not engine.registry.code_for(row.agent, row.version))
 
 
 _WAITING = (Status.WAITING_FOR_HUMAN, Status.WAITING_FOR_EXTERNAL_EVENT)

@@ -1,9 +1,10 @@
-"""The dry run before a deploy: would today's code take each unfinished run?"""
+"""The dry run before a deploy: would today's code take each unfinished run, and each schedule's next?"""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+import msgspec
 from msgspec import Struct
 
 from perdure.agents import fitting, toolbox
@@ -15,12 +16,13 @@ from perdure.core.state import RunState
 from perdure.core.status import Status
 from perdure.errors import InvalidValue, NotFound
 from perdure.history import divergence
+from perdure.scheduling.runs import Template
 from perdure.services import Services
 from perdure.stored import checkpoints, reading
 from perdure.values import blobs
 from perdure.values.dropped import dropped_fields
 from perdure.values.text import printable
-from perdure_storage.records import Filter, RunRow
+from perdure_storage.records import Filter, RunRow, ScheduleRow
 from perdure_storage.store import Store
 
 FIELDS_DROPPED = "fields_dropped"
@@ -39,19 +41,29 @@ class Problem(Struct, frozen=True):
 
 
 class CheckReport(Struct, frozen=True):
-    """Of the `checked` runs, `migrating` would be migrated. Those in `problems` would stop or lose data."""
+    """Of the `checked` runs, `migrating` would be migrated. Those in `problems` would stop or lose data.
+
+    The input of `schedules` schedules was checked too. A problem of one has its id as the `run_id`.
+    """
 
     checked: int
     migrating: int
     problems: list[Problem]
+    schedules: int = 0
 
     @property
     def ok(self) -> bool:
         return not self.problems
 
     def __str__(self) -> str:
-        head = f"{self.checked:,} unfinished run{'s' * (self.checked != 1)} checked: {verdict(self)}"
+        head = f"{extent(self)} checked: {verdict(self)}"
         return "\n".join([head, *(printable(f"  {p.run_id}: {p.reason.message}") for p in self.problems)])
+
+
+def extent(report: CheckReport) -> str:
+    runs = f"{report.checked:,} unfinished run{'s' * (report.checked != 1)}"
+    schedules = f" and {report.schedules:,} schedule{'s' * (report.schedules != 1)}"
+    return runs + schedules if report.schedules else runs
 
 
 def verdict(report: CheckReport) -> str:
@@ -93,7 +105,31 @@ async def check(services: Services, *, rehearse: bool) -> CheckReport:
                     raise found
                 if found:
                     problems.append(Problem(row.id, row.agent, row.version, found))
-    return CheckReport(checked, migrating, problems)
+    schedules = 0
+    for agent in services.registry.newest:
+        after = ""
+        while page := await services.store.schedules_of(agent, after):
+            after, schedules = page[-1].id, schedules + len(page)
+            problems += filter(None, (_problem_of(services.registry, schedule) for schedule in page))
+    return CheckReport(checked, migrating, problems, schedules)
+
+
+def _problem_of(registry: Registry, schedule: ScheduleRow) -> Problem | None:
+    """What the run of its next tick would meet."""
+    try:
+        template = msgspec.json.decode(schedule.body, type=Template)
+    except (msgspec.DecodeError, TypeError):
+        why = Reason("damaged", "This schedule cannot be read. Schedule it again, or delete it.")
+        return Problem(schedule.id, schedule.agent, 0, why)
+    state = bytes(template.state)
+    try:
+        code = registry.fit(schedule.agent, template.version, template.step, state).code
+        if template.version == code.version:
+            _require_fields(code, state)
+    except IncompatibleCode as error:
+        message = f"For each run of this schedule, until it is scheduled again: {error.reason.message}"
+        return Problem(schedule.id, schedule.agent, template.version, Reason(error.reason.code, message))
+    return None
 
 
 async def _require_fit(store: Store, registry: Registry, run: RunState) -> bool:

@@ -40,6 +40,12 @@ async def due(db: Session) -> float | None:
     return when
 
 
+async def is_due_for(db: Session, run: int, now: float) -> bool:
+    check = "SELECT 1 FROM permit_checks c WHERE c.name = p.name AND c.scope = p.scope AND c.at <= ?"
+    states = await db.rows(f"SELECT state FROM permits p WHERE run = ? AND EXISTS ({check})", run, now)
+    return any(state == "waiting" for (state,) in states)
+
+
 async def grant(db: Session, now: float, news: News) -> bool:
     """Look at the limits that need it. False if another worker is doing that, or a run was busy."""
     if not await _take_turn(db):

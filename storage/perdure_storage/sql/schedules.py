@@ -27,6 +27,11 @@ async def listing(db: Session) -> list[ScheduleRow]:
     return [_row(db, row) for row in await db.rows(f"SELECT {_LISTED} FROM schedules ORDER BY id")]
 
 
+async def of_agent(db: Session, agent: str, after: str) -> list[ScheduleRow]:
+    sql = f"SELECT {_COLUMNS} FROM schedules WHERE agent = ? AND id > ? ORDER BY id LIMIT ?"
+    return [_row(db, row) for row in await db.rows(sql, agent, after, AT_ONCE)]
+
+
 async def due(db: Session, agents: Collection[str]) -> float | None:
     [(when,)] = await db.rows(
         "SELECT min((SELECT min(due_at) FROM schedules WHERE agent = own.column1 AND due_at IS NOT NULL))"

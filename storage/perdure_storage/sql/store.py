@@ -148,6 +148,9 @@ class SqlStore(ABC):
     async def notifiers(self) -> set[str]:
         return await self._read(agents.notifiers)
 
+    async def may_be_granted(self, key: int, now: float) -> bool:
+        return await self._read(lambda db: granting.is_due_for(db, key, now))
+
     async def permits_due(self) -> float | None:
         return await self._read(granting.due)
 
@@ -178,6 +181,9 @@ class SqlStore(ABC):
 
     async def schedules(self) -> list[ScheduleRow]:
         return await self._read(schedules.listing)
+
+    async def schedules_of(self, agent: str, after: str) -> list[ScheduleRow]:
+        return await self._read(lambda db: schedules.of_agent(db, agent, after))
 
     async def revise_schedule(
         self, schedule_id: str, change: Callable[[ScheduleRow | None], Revision]
