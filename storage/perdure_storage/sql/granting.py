@@ -161,11 +161,12 @@ async def _grant(db: Session, name: str, scope: str, now: float, news: News) -> 
 
 async def _borrowers(db: Session, name: str, scope: str, limit: int) -> list[_Waiting]:
     """For each place whose holder has not lent it, the first of its descendants that waits."""
+    # It starts from the holders, who are few. The `+ 0` keeps the planner from walking the line by key.
+    first = "SELECT min(w.key + 0) FROM permits w WHERE w.lender = l.key AND w.state || '' = 'waiting'"
     found = await db.rows(
-        "SELECT key, run, purpose, lane FROM permits WHERE key IN (SELECT min(w.key) FROM permits w"
-        " WHERE w.name = ? AND w.scope = ? AND w.lender IS NOT NULL AND w.state = 'waiting' GROUP BY w.lender"
-        f" HAVING EXISTS (SELECT 1 FROM permits l WHERE l.key = w.lender AND l.state IN {_HELD})"
-        " AND NOT EXISTS (SELECT 1 FROM permits b WHERE b.lender = w.lender AND b.borrowed = 1"
+        f"SELECT key, run, purpose, lane FROM permits WHERE key IN (SELECT ({first}) FROM permits l"
+        f" WHERE l.name = ? AND l.scope = ? AND l.state IN {_HELD}"
+        " AND NOT EXISTS (SELECT 1 FROM permits b WHERE b.lender = l.key AND b.borrowed = 1"
         f" AND b.state IN {_HELD})) ORDER BY key LIMIT ?",
         *(name, scope, limit),
     )
