@@ -86,6 +86,8 @@ class Limit:
                 f"each={self.each!r} gives every value a limit of its own, so there is nobody to take turns"
                 " with. Give each= or fair_by=, or name two different tags."
             )
+        if self.shared and self.calls and not seconds(self.per):
+            raise ValueError("per= must be more than 0, or calls= would limit nothing.")
 
 
 def quota(limit: Limit, kind: Literal["calls", "queue"]) -> Quota:
