@@ -277,6 +277,7 @@ async def test_a_crash_at_any_commit_leaks_no_permit():
         (lambda: Limit(shared="x"), "calls=, concurrent= or both"),
         (lambda: Limit(0, shared="x"), "1 or more"),
         (lambda: Limit(1, per=-1, shared="x"), "per"),
+        (lambda: Limit(1, per=0, shared="x"), "more than 0"),
         (lambda: Limit(2**63, shared="x"), "calls"),
         (lambda: Limit(1, shared=""), "shared="),
         (lambda: Limit(1, shared=True), "shared="),
