@@ -49,8 +49,22 @@ async def deliver(
     """Whether any run was reached."""
     sql = f"{_DELIVER} WHERE {where} RETURNING key, posted"
     if reached := await db.rows(sql, int(urgent), at_once(at), *parameters):
-        rows = [
-            (key, position, at, payloads.COMMAND.seal(db, body, key, position)) for key, position in reached
-        ]
-        await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", rows)
+        await _insert(db, at, [(key, position, body) for key, position in reached])
     return bool(reached)
+
+
+async def deliver_each(db: Session, at: float, commands: Sequence[tuple[int, bytes]]) -> None:
+    """Deliver urgent commands, each to the run with its key, in three statements however many they are."""
+    keys = [key for key, _ in commands]
+    await db.run_many(f"{_DELIVER} WHERE key = ?", [(1, at_once(at), key) for key in keys])
+    found = await db.rows(f"SELECT key, posted FROM runs WHERE key IN ({marks(keys)})", *keys)
+    last, placed = {row[0]: row[1] for row in found}, []
+    for key, body in reversed(commands):  # A run may get several.
+        placed.append((key, last[key], body))
+        last[key] -= 1
+    await _insert(db, at, placed)
+
+
+async def _insert(db: Session, at: float, commands: Sequence[tuple[int, int, bytes]]) -> None:
+    rows = [(key, place, at, payloads.COMMAND.seal(db, body, key, place)) for key, place, body in commands]
+    await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", rows)

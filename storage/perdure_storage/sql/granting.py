@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from perdure_storage.sql import permits
-from perdure_storage.sql.delivery import deliver
+from perdure_storage.sql.delivery import deliver, deliver_each
 from perdure_storage.sql.session import Session, marks
 
 News = Callable[[str, bool], bytes]
@@ -203,9 +203,8 @@ async def _hand_out(db: Session, chosen: list[_Waiting], now: float, news: News)
     sql = f"SELECT p.key, p.state FROM permits p JOIN runs r ON r.key = p.run WHERE p.key IN ({marks(keys)})"
     locked = {row[0] for row in await db.rows(f"{sql} {db.skip_locked}", *keys) if row[1] == "waiting"}
     granted = list(itertools.takewhile(lambda each: each.key in locked, chosen))
-    for each in granted:
-        await db.run(
-            "UPDATE permits SET state = 'granted', borrowed = ? WHERE key = ?", int(each.borrows), each.key
-        )
-        await deliver(db, now, news(each.purpose, True), "key = ?", each.run, urgent=True)
+    if granted:  # In a few statements, since the limit stands unused until they are done.
+        rows = [(int(each.borrows), each.key) for each in granted]
+        await db.run_many("UPDATE permits SET state = 'granted', borrowed = ? WHERE key = ?", rows)
+        await deliver_each(db, now, [(each.run, news(each.purpose, True)) for each in granted])
     return granted
