@@ -150,6 +150,51 @@ async def test_a_cut_off_stream_is_charged_and_asked_for_again(shop, provider, w
     assert usage.tokens > 1100 and await streamed(path) == DONE.text
 
 
+@drivers(every_protocol=True)
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+async def test_a_reply_that_the_provider_gave_up_on_is_not_acted_on(shop, provider, world, path, stream):
+    shop.stream = stream
+    provider.script[PROMPT] = [[Says("I will ", [refund()], reason="insufficient_system_resource"), DONE]]
+    await work(shop, path, PROMPT)
+    await require_done(shop, path)
+    assert (world.done(), provider.asked(PROMPT)) == ([], [2])
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize(
+    "shop",
+    [
+        (name, protocol, "single")
+        for name in ("agents_sdk", "langchain_agent")
+        for protocol in ("chat", "responses")
+    ],
+    indirect=True,
+    ids="-".join,
+)
+async def test_a_reply_at_the_output_limit_is_paid_for_once_and_not_acted_on(
+    shop, provider, world, path, stream
+):
+    shop.stream = stream
+    provider.script[PROMPT] = [[Says("I will ", [refund()], ending="length"), DONE]]
+    snapshot = await work(shop, path, PROMPT)
+    assert (snapshot.status, snapshot.usage.tokens, world.done()) == ("failed", 1100, [])
+    assert "Raise the limit on output" in snapshot.reason.message
+
+
+@pytest.mark.parametrize("shop", [("langchain_agent", "messages", "single")], indirect=True)
+async def test_langchain_is_not_left_with_a_paused_reply(shop, provider, path):
+    provider.script[PROMPT] = [[Says("Searching.", reason="pause_turn"), DONE]]
+    await work(shop, path, PROMPT)
+    await require_done(shop, path)
+    assert provider.requests[1]["messages"][-1]["role"] == "assistant"
+
+
+@drivers()
+async def test_an_account_without_credit_is_not_asked_again(shop, provider, path):
+    provider.script[PROMPT] = [[Refuses(429, error={"code": "insufficient_quota"}), DONE]]
+    assert ((await work(shop, path, PROMPT)).status, provider.asked(PROMPT)) == ("failed", [1])
+
+
 @drivers()
 async def test_a_rate_limit_is_retried_by_the_run_and_not_by_the_sdk(shop, provider, path):
     provider.script[PROMPT] = [[Refuses(429, {"retry-after": "0"}), DONE]]

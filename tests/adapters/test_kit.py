@@ -1,5 +1,6 @@
 """The kit by itself, with closures in place of a framework."""
 
+import asyncio
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -134,3 +135,41 @@ async def test_a_request_is_retried_until_it_is_whole_and_each_attempt_is_charge
         [effect], usage = await run.effects(), (await run.snapshot()).usage
     assert (effect.attempts, effect.versions["finish_reason"]) == (3, "stop")
     assert 1100 < usage.tokens < 1120 and usage.cost_usd == pytest.approx(0.0035, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        (["pro", "con"], ["con", "pro"], ["con 2", "pro 1"]),
+        (["pro"], ["con", "pro"], ["con 2", "pro 1"]),
+        (["pro", "con"], ["against", "pro"], ["con 2", "pro 1"]),
+        (["pro", "con"], ["for", "against"], ["pro 1", "con 2"]),
+        (["pro", "pro"], ["pro", "pro", "pro"], ["pro 1", "pro 2", "pro 3"]),
+    ],
+    ids=["reordered", "one is new", "one is edited", "both are edited", "equal"],
+)
+async def test_requests_that_differ_only_in_instructions_keep_their_replies(path, before, after, expected):
+    requests, sent = ModelRequests("debater"), []
+
+    def debate(sides):
+        async def argue(ctx, side):
+            async def send(reply):
+                reply.finish("stop")
+                sent.append(side)
+                return f"{side} {len(sent)}"
+
+            return await requests.make(ctx, "Cats?", send, model="home-made", instructions=side)
+
+        async def work(ctx):
+            replies = await asyncio.gather(*(argue(ctx, side) for side in sides))
+            await ctx.receive("go")
+            return replies
+
+        return agent_of(work)
+
+    async with Runtime(path, agents=[first := debate(before)]) as runtime:
+        await (await runtime.start(first, Nothing(), run_id="debate")).wait_idle()
+    async with Runtime(path, agents=[debate(after)]) as runtime:
+        await (run := await runtime.get("debate")).send("go")
+        assert await run.result() == expected
+    assert len(sent) == len(after)

@@ -198,12 +198,15 @@ async def test_each_attempt_is_a_span(backend):
     ]
 
 
-async def test_a_child_has_its_own_trace_and_names_its_parent(backend):
+async def test_a_child_is_in_its_parents_trace_under_its_spawning(backend):
     async with backend.runtime(":memory:", shop.returns, refund) as runtime:
         await (await runtime.start(shop.returns, Note("o-1 o-2"), run_id="all")).result(PATIENCE)
     children = backend.spans("invoke_agent refund")
     assert [span.attributes["perdure.run.parent"] for span in children] == ["all", "all"]
-    assert len({span.context.trace_id for span in backend.spans()}) == 3
+    assert backend.outline().count("      invoke_agent refund") == 2
+    assert {span.parent.span_id for span in children} == {
+        span.context.span_id for span in backend.spans("child.spawned")
+    }
     assert len(backend.spans("step price")) == 2
 
 
@@ -219,6 +222,7 @@ async def test_a_tool_that_records_a_model_is_a_chat_span(backend):
     async def consult_model(call: Call) -> str:
         call.record(model="mistral:large", parameters={"temperature": 0.5, "user": "ann"})
         call.record(external_id="resp-1", usage={"input_tokens": 30, "output_tokens": 12})
+        call.record(finish_reason="stop", usage={"cache_read_tokens": 20, "cache_write_tokens": 5})
         call.charge(tokens=42, cost_usd=0.25)
         return "hello"
 
@@ -236,6 +240,9 @@ async def test_a_tool_that_records_a_model_is_a_chat_span(backend):
         "gen_ai.response.id": "resp-1",
         "gen_ai.usage.input_tokens": 30,
         "gen_ai.usage.output_tokens": 12,
+        "gen_ai.usage.cache_read.input_tokens": 20,
+        "gen_ai.usage.cache_creation.input_tokens": 5,
+        "gen_ai.response.finish_reasons": ("stop",),
     }
     assert (span.attributes["perdure.usage.tokens"], span.attributes["perdure.usage.cost_usd"]) == (42, 0.25)
     tokens = backend.points("gen_ai.client.token.usage")

@@ -18,12 +18,18 @@ class Says:
     usage: bool = True
     call_id: str | None = None
     """The id of every call, as from a server that reuses them."""
+    reason: str | None = None
+    """A finish reason in the provider's own words, in place of the usual one."""
+    refusal: str | None = None
+    error: dict | None = None
+    """What a Chat Completions stream ends with, after the content."""
 
 
 @dataclass
 class Refuses:
     status: int
     headers: dict[str, str] = field(default_factory=dict)
+    error: dict = field(default_factory=dict)
 
 
 class Provider(ThreadingHTTPServer):
@@ -77,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return None
         if isinstance(answer, Refuses):
-            error = {"type": "error", "error": {"type": "api_error", "message": "not now"}}
+            error = {"type": "error", "error": {"type": "api_error", "message": "not now", **answer.error}}
             return self._send(answer.status, "application/json", json.dumps(error), answer.headers)
         whole, speak = _PROTOCOLS[self.path.partition("?")[0].rpartition("/")[2]]
         if not request.get("stream"):
@@ -113,9 +119,13 @@ def _chat_calls(says, number):
 _CHAT_USAGE = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 1100}
 
 
+def _chat_reason(says):
+    return says.reason or ("length" if says.ending == "length" else "tool_calls" if says.calls else "stop")
+
+
 def _completion(says, model, number):
     message = {"role": "assistant", "content": says.text, "tool_calls": _chat_calls(says, number)}
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if says.calls else "stop"}
+    choice = {"index": 0, "message": message, "finish_reason": _chat_reason(says)}
     head = {"id": f"reply_{number}", "object": "chat.completion", "created": 1, "model": model}
     return head | {"choices": [choice], "usage": _CHAT_USAGE}
 
@@ -129,8 +139,13 @@ def _chat(says, model, number):
     content = [chunk({"role": "assistant"})]
     content += [chunk({"content": word}) for word in _words(says.text)]
     content += [chunk({"tool_calls": [call]}) for call in _chat_calls(says, number)]
-    reason = "length" if says.ending == "length" else "tool_calls" if says.calls else "stop"
-    return content, [chunk({}, reason), *[head | {"choices": [], "usage": _CHAT_USAGE}] * says.usage]
+    content += [chunk({"refusal": says.refusal})] * bool(says.refusal)
+    if says.error:
+        return content, [{"error": says.error}]
+    return content, [
+        chunk({}, _chat_reason(says)),
+        *[head | {"choices": [], "usage": _CHAT_USAGE}] * says.usage,
+    ]
 
 
 def _response(says, model, number):
@@ -145,8 +160,9 @@ def _response(says, model, number):
     response = {"id": f"reply_{number}", "object": "response", "created_at": 1, "model": model}
     response |= {"status": "completed", "output": [item | {"status": "completed"} for item in output]}
     response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
-    if says.ending == "length":
-        response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    if says.reason or says.ending == "length":
+        details = {"reason": says.reason or "max_output_tokens"}
+        response |= {"status": "incomplete", "incomplete_details": details}
     if says.usage:
         response["usage"] = {
             "input_tokens": INPUT_TOKENS,
@@ -191,7 +207,7 @@ def _message(says, model, number):
     reason = "max_tokens" if says.ending == "length" else "tool_use" if says.calls else "end_turn"
     message = {"id": f"reply_{number}", "type": "message", "role": "assistant", "model": model}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
-    return message | {"content": content, "stop_reason": reason, "usage": usage}
+    return message | {"content": content, "stop_reason": says.reason or reason, "usage": usage}
 
 
 def _anthropic(says, model, number):
@@ -210,7 +226,7 @@ def _anthropic(says, model, number):
     reason = "max_tokens" if says.ending == "length" else "tool_use" if says.calls else "end_turn"
     stop = {
         "type": "message_delta",
-        "delta": {"stop_reason": reason},
+        "delta": {"stop_reason": says.reason or reason},
         "usage": {"output_tokens": OUTPUT_TOKENS},
     }
     return content, [stop, {"type": "message_stop"}]

@@ -21,6 +21,8 @@ from perdure.adapters.kit import (
     needs_extra,
 )
 from perdure.adapters.kit.calls import plain_digest
+from perdure.adapters.kit.failures import ProviderRefused
+from perdure.adapters.kit.metering import SHORT_ENDINGS
 from perdure.adapters.kit.protocols import Generation
 from perdure.agents.policies import Retry
 from perdure.errors import NotApplied, ToolFailed
@@ -38,10 +40,6 @@ _Send = Callable[[], Awaitable[httpx2.Response]]
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id")
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _REFUSAL = re.compile(r"HTTP (\d{3}): (.*)", re.DOTALL)
-
-
-class ProviderRefused(Exception):
-    """The provider answered with an error that another attempt would meet again."""
 
 
 def http_client(*, retry: Retry = DEFAULT_RETRY, **options: Any) -> httpx2.AsyncClient:
@@ -116,6 +114,7 @@ async def _generate(
         model=generation.model,
         parameters=generation.settings,
         instructions=generation.instructions,
+        handled=SHORT_ENDINGS,
     )
 
 
@@ -153,7 +152,7 @@ async def _accepted(request: httpx2.Request, send: _Send, *, writes: bool) -> As
     else:
         status, headers = response.status_code, response.headers
         message = f"HTTP {status}: {response.text}"
-        transient = failures.is_transient(status, headers)
+        transient = failures.is_transient(status, headers, response.text)
         error = (
             ProviderUnavailable(message, failures.retry_after(headers))
             if transient
@@ -206,6 +205,9 @@ def _replayed(request: httpx2.Request, stored: Any) -> httpx2.Response:
 def _refusal(request: httpx2.Request, failed: ToolFailed) -> httpx2.Response:
     """A response, from which the SDK raises its own error. It would retry an exception."""
     refused = _REFUSAL.fullmatch(failed.message)
-    status, text = refused.groups() if refused else (502, json.dumps({"error": {"message": str(failed)}}))
+    otherwise = 400 if failed.type == ProviderRefused.__name__ else 502
+    status, text = (
+        refused.groups() if refused else (otherwise, json.dumps({"error": {"message": str(failed)}}))
+    )
     response = httpx2.Response(int(status), headers={"x-should-retry": "false"}, text=text, request=request)
     return inline.standing_for(failed, response)

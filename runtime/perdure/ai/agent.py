@@ -34,7 +34,7 @@ from perdure.adapters.kit import DEFAULT_RETRY
 from perdure.agents.agent import F, _require_async
 from perdure.agents.moves import Step
 from perdure.agents.policies import require_count
-from perdure.ai import markers, refusals, summaries
+from perdure.ai import limits, markers, refusals
 from perdure.ai import planning as planning_actions
 from perdure.ai.hearing import Said, hear, hear_steers, nudge
 from perdure.ai.model import REPLY, Prompt, RecordedModel
@@ -46,6 +46,7 @@ from perdure.core.state import RunState
 from perdure.steps import inline
 from perdure.values.digest import digest
 from perdure.views import effects_of
+from perdure.working.projection import Projection
 
 MAX_GOAL_CHARACTERS = 1000
 _TOO_LONG = "Your reply reached the limit on output before it ended. Give it again, shorter."
@@ -208,7 +209,7 @@ class ModelAgent(Agent[State, Result], Prompted):
             return "turn"
         if move == "listen":
             markers.end_of_turn(ctx)
-        return move
+        return await limits.unless_stalled(ctx, reply, move)
 
     async def _done(self, ctx: Context[State]) -> None:
         if not self._chat:
@@ -224,21 +225,25 @@ class ModelAgent(Agent[State, Result], Prompted):
         instructions = given if isinstance(given, str) else await given(ctx)
         offered = [(tool.name, tool.description, tool.parameters_json_schema) for tool in tools]
         version = self._code.versions.get("prompt") or digest([instructions, offered])[:12]
-        view = await summaries.view(ctx, self._model, self._context_tokens)
-        system = f"{instructions}\n\n{view.background}".strip()
-        attached = [each for message in view.messages for each in message.attachments]
-        files = {each.id: await ctx.artifacts.content(each) for each in attached}
-        prompt = Prompt(system, view.messages, version, view.situation, tools, ctx.state.turns, files)
-        return await self._model.reply(ctx, prompt, view.first_message, view.omitted)
+
+        async def ask(view: Projection, overflows: int) -> Message:
+            system = f"{instructions}\n\n{view.background}".strip()
+            attached = [each for message in view.messages for each in message.attachments]
+            files = {each.id: await ctx.artifacts.content(each) for each in attached}
+            prompt = Prompt(system, view.messages, version, view.situation, tools, ctx.state.turns, files)
+            return await self._model.reply(ctx, prompt, view.first_message, view.omitted, overflows)
+
+        return await limits.within_context(ctx, self._model, self._context_tokens, ask)
 
     def _after_answer(self, ctx: Context[State], reply: Message) -> Move:
         ending = reply.metadata.get("finish_reason")
-        if self._chat:
+        if self._chat and (reply.content.strip() or ending != "length"):
             return "listen"
         if ending == "length":
             return nudge(ctx, _TOO_LONG)
         if ending:
-            return Fail(f"The provider ended the model's reply with {ending!r}. Redrive to ask again.")
+            why = f"The provider ended the model's reply with {ending!r}: {reply.content!r:.500}."
+            return Fail(f"{why} Redrive to ask again.")
         if self._finishes:
             return nudge(ctx, "When you are done, give your result by calling finish.")
         return Done(reply.content) if reply.content.strip() else nudge(ctx, "Your reply was empty. Go on.")
@@ -276,7 +281,7 @@ class ModelAgent(Agent[State, Result], Prompted):
     async def _keep_stopped_turn(self, ctx: Context[State]) -> None:
         """Put in the conversation what the abandoned visit's model said, and what came of it."""
         await hear_steers(ctx)
-        asked = next((effect for effect in ctx.effects if effect.tool == REPLY), None)
+        asked = next((effect for effect in reversed(ctx.effects) if effect.tool == REPLY), None)
         if asked and asked.status == "succeeded":
             reply = msgspec.convert(asked.result, Message)
             ctx.messages.extend([reply, *await self._offers.answer_stopped(ctx, reply.tool_calls)])

@@ -21,29 +21,15 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import RunContext
 
-from perdure import Call, Retry
-from perdure.adapters.kit import Reply, failures
-from perdure.adapters.kit.metering import emit_text, record_request
+from perdure import Call
+from perdure.adapters.kit import CutOff, Reply
+from perdure.adapters.kit.metering import SHORT_ENDINGS, emit_text, record_request
+from perdure.ai.schemas import portable
 from perdure.working.projection import estimate_tokens
-
-_TRANSIENT = (
-    exceptions.ModelRateLimitError,
-    exceptions.ModelUnavailableError,
-    exceptions.ModelServerError,
-    exceptions.ModelConnectionError,
-    exceptions.ModelRequestTimeout,
-    exceptions.ModelEmptyResponseError,
-    exceptions.ModelInvalidResponseError,
-    exceptions.FallbackExceptionGroup,
-)
-
-
-def for_requests(retry: Retry) -> Retry:
-    return failures.for_requests(retry, *_TRANSIENT)
 
 
 class Metered(WrapperModel):
-    """A model that reports to `call`, and raises if its stream is cut off."""
+    """A model that reports to `call`, and raises if its reply is cut off."""
 
     def __init__(self, model: Model, call: Call[Any], **versions: str) -> None:
         super().__init__(model)
@@ -55,8 +41,9 @@ class Metered(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        response = await super().request(messages, self._begin(model_settings), model_request_parameters)
-        self._charge(response, messages, model_request_parameters, whole=True)
+        settings, parameters = self._begin(model_settings), _portable(model_request_parameters)
+        response = await super().request(messages, settings, parameters)
+        self._require_whole(self._charge(response, messages, parameters, ended=True))
         if response.text:
             emit_text(self._call, response.text)
         return response
@@ -69,19 +56,20 @@ class Metered(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        settings = self._begin(model_settings)
-        async with super().request_stream(
-            messages, settings, model_request_parameters, run_context
-        ) as stream:
+        settings, parameters = self._begin(model_settings), _portable(model_request_parameters)
+        async with super().request_stream(messages, settings, parameters, run_context) as stream:
             try:
                 yield stream
             finally:  # What was generated is paid for, however the stream ends.
                 response = stream.get()
-                whole = _is_whole(response, stream)
-                self._charge(response, messages, model_request_parameters, whole=whole)
-        if not whole:
-            why = f"The stream from {self.model_id} ended before the reply did."
-            raise exceptions.ModelConnectionError(self.model_name, why, phase="read")
+                reply = self._charge(response, messages, parameters, ended=_has_ended(response, stream))
+        self._require_whole(reply)
+
+    def _require_whole(self, reply: Reply) -> None:
+        try:
+            reply.require_whole(*SHORT_ENDINGS)
+        except CutOff as error:  # As the error that pydantic-ai's fallbacks and hooks look for.
+            raise exceptions.ModelConnectionError(self.model_name, str(error), phase="read") from error
 
     def _begin(self, settings: ModelSettings | None) -> ModelSettings:
         """Record what is asked for, without the headers, which may hold a key. Returns what to send."""
@@ -97,24 +85,31 @@ class Metered(WrapperModel):
         messages: Sequence[ModelMessage],
         parameters: ModelRequestParameters,
         *,
-        whole: bool,
-    ) -> None:
+        ended: bool,
+    ) -> Reply:
+        reply = Reply(self._call, self.model_id, None, response.provider_response_id, response.model_name)
+        if ended:
+            reply.finish(response.finish_reason or providers_reason(response))
         if response.state == "suspended" and not response.usage.total_tokens:
-            return  # A job that goes on at the provider reports when it ends.
-        if not (whole and response.usage.total_tokens):
+            return reply  # A job that goes on at the provider reports when it ends.
+        if not (ended and response.usage.total_tokens):
             response = _estimated(response, messages, parameters)
         usage = response.usage
-        Reply(
-            self._call,
-            self.model_id,
-            id=response.provider_response_id,
-            answered_by=response.model_name,
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.cache_read_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-            finish_reason=response.finish_reason if whole else None,
-        ).charge(_cost_usd(response))
+        reply.input_tokens, reply.output_tokens = usage.input_tokens, usage.output_tokens
+        reply.cache_read_tokens, reply.cache_write_tokens = usage.cache_read_tokens, usage.cache_write_tokens
+        reply.charge(_cost_usd(response))
+        return reply
+
+
+def providers_reason(response: ModelResponse) -> str | None:
+    """The finish reason in the provider's own words. pydantic-ai has a word for only some of them."""
+    reason = (response.provider_details or {}).get("finish_reason")
+    return str(reason) if reason else None
+
+
+def _portable(parameters: ModelRequestParameters) -> ModelRequestParameters:
+    functions, outputs = map(portable, parameters.function_tools), map(portable, parameters.output_tools)
+    return replace(parameters, function_tools=list(functions), output_tools=list(outputs))
 
 
 def text_of(event: object) -> str:
@@ -127,8 +122,8 @@ def text_of(event: object) -> str:
     return ""
 
 
-def _is_whole(response: ModelResponse, stream: StreamedResponse) -> bool:
-    """A body that ends early but cleanly raises nothing, so a provider must have said why it stopped."""
+def _has_ended(response: ModelResponse, stream: StreamedResponse) -> bool:
+    """A body that ends early but cleanly raises nothing, so the provider must have given a finish reason."""
     if response.state != "complete":
         return response.state == "suspended"
     if response.provider_url is None or "finish_reason" in (response.provider_details or {}):

@@ -17,7 +17,7 @@ _INSTRUCTIONS = (
 )
 
 
-async def view(ctx: Context, model: RecordedModel, max_tokens: int) -> Projection:
+async def view(ctx: Context, model: RecordedModel, max_tokens: int, overflows: int = 0) -> Projection:
     """A projection in which a summary stands for whatever messages no longer fit."""
     seen = await project(ctx, max_tokens, name_step=False)
     if not seen.omitted.get("messages"):
@@ -32,11 +32,24 @@ async def view(ctx: Context, model: RecordedModel, max_tokens: int) -> Projectio
     lines = [f"Summary of what came before: {summary.text}" for summary in earlier]
     room = max_tokens - sum(map(estimate_tokens, lines))
     lines += _fitted([_line(message) for message in await ctx.messages.read(start, stop)], room)
-    instructions = _INSTRUCTIONS.format(words=max_bytes // 8)
-    prompt = Prompt(instructions, [Message("user", "\n".join(lines))], digest(instructions)[:12])
-    if text := (await model.summary(ctx, prompt, start, stop)).strip():
-        ctx.messages.summarize(text.encode()[:max_bytes].decode(errors="ignore"), stop=stop)
+    words = min(max_bytes // 8, (model.max_tokens or max_bytes) // 2)
+    for again in range(2):
+        instructions = _INSTRUCTIONS.format(words=words // 2 if again else words)
+        prompt = Prompt(instructions, [Message("user", "\n".join(lines))], digest(instructions)[:12])
+        written = await model.summary(ctx, prompt, start, stop, 2 * overflows + again)
+        if (text := written.content.strip()) and "finish_reason" not in written.metadata:
+            stop = written.metadata.get("stop", stop)  # On re-entry, what is to be summarised may differ.
+            break
+    else:  # Without any summary, each later turn would pay for the same attempts.
+        text = _excerpts(lines[: len(earlier)], lines[len(earlier) :], max_bytes // BYTES_PER_TOKEN)
+    ctx.messages.summarize(text.encode()[:max_bytes].decode(errors="ignore"), stop=stop)
     return await project(ctx, max_tokens, name_step=False)
+
+
+def _excerpts(summaries: list[str], messages: list[str], max_tokens: int) -> str:
+    """In place of a summary that the model could not write: the start of each thing that it had to cover."""
+    kept = ["Excerpts:", *(summaries and _fitted(summaries, max_tokens // 2))]
+    return "\n".join([*kept, *_fitted(messages, max_tokens - estimate_tokens("\n".join(kept)) - 1)])
 
 
 def _older_half(messages: list[Message]) -> int:

@@ -21,6 +21,8 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
+from perdure.adapters.kit.endings import ending_of
+from perdure.ai.metering import providers_reason
 from perdure.errors import InvalidValue
 from perdure.values.codec import plain
 from perdure.values.encoding import read_keeping_digits, write
@@ -28,6 +30,8 @@ from perdure.values.text import storable
 from perdure.working.conversation import Message, ToolCall
 
 _GO_ON = "Go on from where you were."
+_REFUSED = "The model's provider has refused to answer."
+_SHORT = {"limit": "length", "refused": "content_filter"}
 _CALL_ID = re.compile(r"[!-~]{1,256}")
 
 
@@ -51,16 +55,27 @@ def request_of(
         if message.role != "assistant":
             parts.append(_part_of(message, files))
         else:
-            history += [ModelRequest(parts or [UserPromptPart(_GO_ON)]), _response_of(message)]
+            history += [
+                ModelRequest(_asking(parts, message.metadata.get("situation"))),
+                _response_of(message),
+            ]
             parts = []
-    parts = parts or [UserPromptPart(_GO_ON)]
-    if situation:
-        parts.append(SystemPromptPart(situation, scope="request"))
+    parts = _asking(parts, situation)
     return [*history, ModelRequest(parts, instructions=instructions or None, metadata={"turn": turn})]
 
 
-def message_of(response: ModelResponse, spare_id: str, earlier: Iterable[Message] = ()) -> Message:
-    """A message that can be stored whatever the model wrote, and in which each call has an id of its own."""
+def _asking(parts: list[ModelRequestPart], situation: str | None) -> list[ModelRequestPart]:
+    last = [SystemPromptPart(situation, scope="request")] if situation else []
+    return [*(parts or [UserPromptPart(_GO_ON)]), *last]
+
+
+def message_of(
+    response: ModelResponse, spare_id: str, earlier: Iterable[Message] = (), situation: str = ""
+) -> Message:
+    """A message that can be stored whatever the model wrote, and in which each call has an id of its own.
+
+    A `situation` is kept with it, and is sent before it in every later request.
+    """
     taken = {call.id: (call.arguments, call.written) for message in earlier for call in message.tool_calls}
     calls: dict[str, ToolCall] = {}
     for index, part in enumerate(response.tool_calls):
@@ -68,14 +83,17 @@ def message_of(response: ModelResponse, spare_id: str, earlier: Iterable[Message
         if reused or part.tool_call_id in calls or not _CALL_ID.fullmatch(part.tool_call_id):
             part.tool_call_id = f"call_{spare_id}_{index}"
         calls[part.tool_call_id] = ToolCall(part.tool_call_id, whole_text(part.tool_name), *arguments)
-    metadata: dict[str, Any] = {}
-    if response.finish_reason in ("length", "content_filter", "error"):
-        metadata["finish_reason"] = response.finish_reason
+    metadata: dict[str, Any] = {"situation": whole_text(situation)} if situation else {}
+    text, reason = response.text or "", response.finish_reason
+    if reason == "content_filter" and not text.strip():
+        text = str((response.provider_details or {}).get("refusal") or _REFUSED)
+    if short := _SHORT.get(ending_of(reason or providers_reason(response))):
+        metadata["finish_reason"] = short
     if not all(map(_is_plain, response.parts)) and (original := _original(response)):
         metadata["response"] = original
     return Message(
         "assistant",
-        whole_text(response.text or ""),
+        whole_text(text),
         list(calls.values()),
         provider_id=response.provider_response_id and whole_text(response.provider_response_id),
         metadata=metadata,
@@ -98,9 +116,25 @@ def _part_of(message: Message, files: Mapping[str, bytes]) -> ModelRequestPart:
 
 def _response_of(message: Message) -> ModelMessage:
     if original := message.metadata.get("response"):
-        return ModelMessagesTypeAdapter.validate_json(msgspec.json.encode([original]))[0]
+        [response] = ModelMessagesTypeAdapter.validate_json(msgspec.json.encode([original]))
+        assert isinstance(response, ModelResponse)
+        return _as_viewed(response, message)
     calls = [ToolCallPart(call.name, call.arguments, call.id) for call in message.tool_calls]
     return ModelResponse([TextPart(message.content), *calls] if message.content else calls)
+
+
+def _as_viewed(response: ModelResponse, message: Message) -> ModelResponse:
+    """The provider's own parts, but with the text and the arguments that a view may have cut short."""
+    viewed = {call.id: call.arguments for call in message.tool_calls}
+    for part in response.tool_calls:
+        if viewed.get(part.tool_call_id, written := _arguments(part)[0]) != written:
+            part.args = viewed[part.tool_call_id]
+    if whole_text(response.text or "") != message.content:
+        first, *rest = [part for part in response.parts if isinstance(part, TextPart)] or [TextPart("")]
+        first.content = message.content
+        kept = [part for part in response.parts if not any(part is other for other in rest)]
+        response.parts = kept if any(part is first for part in kept) else [*kept, first]
+    return response
 
 
 def _is_plain(part: ModelResponsePart) -> bool:

@@ -38,6 +38,8 @@ class RunCreated(Checkpoint):
     """No version and no step: started by name, for a worker to fill in."""
     budget: Allowance | None = None
     parent: tuple[str, str] | None = None
+    root: str | None = None
+    """The `uid` of its topmost ancestor."""
     queued: bool = False
     origin: Origin | None = None
     by: str | None = None

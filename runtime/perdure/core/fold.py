@@ -50,7 +50,7 @@ def _rule(function: _Rule) -> _Rule:
 def _created(run: RunState, event: e.RunCreated, at: float) -> None:
     run.uid, run.agent, run.version, run.step = event.uid, event.agent, event.version, event.step
     run.budget, run.parent, run.queued, run.origin = event.budget, event.parent, event.queued, event.origin
-    run.resuming = event.origin is not None
+    run.root, run.resuming = event.root, event.origin is not None
     _checkpoint(run, event)
 
 

@@ -91,6 +91,8 @@ class RunState(Struct, omit_defaults=True):
     seq: int = 0
     uid: str = ""
     """Random, so that effect ids differ between runs of the same id."""
+    root: str | None = None
+    """The `uid` of its topmost ancestor."""
     agent: str = ""
     version: int = 0
     step: str = ""

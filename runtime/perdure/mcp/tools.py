@@ -1,5 +1,6 @@
 """Turns what an MCP server lists into tools. What the server says of a tool's safety is not believed."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from mcp import Client, ConnectionClosedError, MCPError, RequestTimeoutError, ty
 
 from perdure import Call, NotApplied, Tool
 from perdure.adapters.kit import ToolOptions
+from perdure.mcp import results
 from perdure.mcp.link import Link
 
 KEY_FIELD = "perdure/idempotency_key"
@@ -16,6 +18,10 @@ KEY_FIELD = "perdure/idempotency_key"
 
 class ServerError(Exception):
     """The server answered a call with an error."""
+
+
+class _Unsent(NotApplied, asyncio.CancelledError):
+    """A call was cancelled, as by its timeout, before it went out."""
 
 
 @contextlib.asynccontextmanager
@@ -38,7 +44,8 @@ async def connect(
     chosen = ToolOptions(options, parameter="options")
     link = Link(server if callable(server) else lambda: Client(server, validate_tool_results=False))
     try:
-        listed = await _listed(await link.client())
+        async with link.client() as client:
+            listed = await _listed(client)
         chosen.require_known(listed, "the server")
         yield {
             name: chosen.build(name, _caller(link, each, not_applied), each.input_schema, prefix=prefix)
@@ -65,35 +72,32 @@ def _caller(
     name = described.name
 
     async def run(call: Call[Any], /, **arguments: Any) -> Any:
-        try:
-            client = await link.client()
-        except Exception as error:
-            raise NotApplied(f"The MCP server cannot be reached: {error}") from error
-        try:
-            return await _call(client, name, arguments, call.idempotency_key)
-        except ServerError as error:
-            if not_applied and not_applied(name, str(error)):
-                raise NotApplied(str(error)) from error
-            raise
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                client = await stack.enter_async_context(link.client())
+            except asyncio.CancelledError as error:
+                raise _Unsent("The call was stopped before it was sent.") from error
+            except Exception as error:
+                raise NotApplied(f"The MCP server cannot be reached: {error}") from error
+            try:
+                return await _call(client, name, arguments, call.idempotency_key)
+            except ServerError as error:
+                if not_applied and not_applied(name, str(error)):
+                    raise NotApplied(str(error)) from error
+                raise
 
     run.__doc__ = described.description
     return run
 
 
 async def _call(client: Client, name: str, arguments: dict[str, Any], key: str) -> Any:
-    """The structured result if there is one, or else the text, or else the blocks of content as data."""
     meta: Any = {KEY_FIELD: key}
     try:
         result = await client.call_tool(name, arguments, meta=meta)
     except (ConnectionClosedError, RequestTimeoutError):
         raise
     except MCPError as error:
-        raise ServerError(error.error.message) from error
-    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
+        raise ServerError(results.with_details(error.error.message, error.error.data)) from error
     if result.is_error:
-        raise ServerError("\n".join(texts))
-    if result.structured_content is not None:
-        return result.structured_content
-    if len(texts) == len(result.content):
-        return "\n".join(texts)
-    return [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
+        raise ServerError(results.error_text(result))
+    return results.value_of(result)

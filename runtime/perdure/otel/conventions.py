@@ -9,6 +9,12 @@ Attributes = dict[str, Any]
 
 PAYLOAD_CHARACTERS = 8192
 _PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
+_USAGE = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cache_read_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+}
 _PROVIDERS = {
     "google": "gcp.gemini",
     "google-gla": "gcp.gemini",
@@ -62,8 +68,10 @@ def note(about: Attributes, noted: dict[str, Any]) -> str | None:
     if "external_id" in noted:
         about["perdure.external_id"] = noted["external_id"]
     recorded = noted.get("versions", {})
-    about |= _numbers("gen_ai.request", recorded.get("parameters"), _PARAMETERS)
-    about |= _numbers("gen_ai.usage", recorded.get("usage"), ("input_tokens", "output_tokens"))
+    about |= _numbers(recorded.get("parameters"), {name: f"gen_ai.request.{name}" for name in _PARAMETERS})
+    about |= _numbers(recorded.get("usage"), _USAGE)
+    if isinstance(recorded.get("finish_reason"), str):
+        about["gen_ai.response.finish_reasons"] = (recorded["finish_reason"],)
     if isinstance(recorded.get("answered_by"), str):
         about["gen_ai.response.model"] = recorded["answered_by"]
     if not isinstance(recorded.get("model"), str):
@@ -110,9 +118,9 @@ def _recast_as_model_call(about: Attributes) -> None:
     about |= {new: about.pop(old) for old, new in names.items() if old in about}
 
 
-def _numbers(prefix: str, recorded: object, names: tuple[str, ...]) -> Attributes:
+def _numbers(recorded: object, attributes: dict[str, str]) -> Attributes:
     found = recorded if isinstance(recorded, dict) else {}
-    return {f"{prefix}.{name}": found[name] for name in names if type(found.get(name)) in (int, float)}
+    return {new: found[name] for name, new in attributes.items() if type(found.get(name)) in (int, float)}
 
 
 def _json(value: object) -> str:

@@ -55,7 +55,11 @@ class Story:
         self.whole = True
         """Whether it has seen every event, and so knows if the run has ended before."""
         self.resting = True
-        self._trace, self._payloads, self._step = data["uid"], payloads, data.get("step", "")
+        self._payloads, self._step = payloads, data.get("step", "")
+        # A child is in its root's trace, under the span of its spawning, so its keys need a prefix.
+        self._trace, self._prefix, self._above = data["uid"], "", None
+        if root := data.get("root"):
+            self._trace, self._prefix, self._above = root, f"{data['uid']} ", _spawn_key(data["parent"][1])
         self._common = {"perdure.run.id": created.run_id, "gen_ai.agent.name": data["agent"]}
         self._about = conventions.of_run(created, payloads)
         self._due: list[Span] = []
@@ -83,7 +87,9 @@ class Story:
         elif subject in _WAITS and (wait := self._open.pop(event.data["id"], None)):
             self._end(wait, event, what)
         if event.kind in _MOMENTS:
-            self._end(self._begin(event, "moment", event.kind, conventions.of_moment(event)), event)
+            moment = self._begin(event, "moment", event.kind, conventions.of_moment(event))
+            moment.key = _spawn_key(event.data["id"]) if event.kind == "child.spawned" else moment.key
+            self._end(moment, event)
         if event.kind not in DUE:
             self.resting |= event.kind == "run.paused"
             return []
@@ -140,7 +146,8 @@ class Story:
     def _begin_life(self, event: Event) -> Span:
         """A run that is redriven after it failed lives again, under the root that has been sent."""
         life = self._begin(event, "run", f"invoke_agent {self._common['gen_ai.agent.name']}", {})
-        life.key, life.parent = (ROOT, None) if event.seq == 1 else (life.key, ROOT)
+        root = self._prefix + ROOT
+        life.key, life.parent = (root, self._above) if event.seq == 1 else (life.key, root)
         return life
 
     def _begin_visit(self, event: Event) -> None:
@@ -154,7 +161,8 @@ class Story:
             self._end(span, event, "withdrawn")
         self._open, self._calls = {}, {}
         # The visit that begins when the last one ends has no span, unless something happened in it.
-        if visit and self._step and (event.kind in _VISIT_ENDS or visit.key != f"step {event.seq - 1}"):
+        just_begun = f"{self._prefix}step {event.seq - 1}"
+        if visit and self._step and (event.kind in _VISIT_ENDS or visit.key != just_begun):
             self._end(visit, event, outcome)
 
     def _begin_wait(self, event: Event, kind: str) -> None:
@@ -162,10 +170,9 @@ class Story:
         self._open[event.data["id"]] = self._begin(event, "wait", f"wait {kind}", about)
 
     def _begin(self, event: Event, role: Any, name: str, about: Attributes) -> Span:
-        parent = self._visit.key if self._visit and self._step else ROOT
-        return Span(
-            self._trace, f"{role} {event.seq}", parent, role, name, event.at, event.at, self._common | about
-        )
+        parent = self._visit.key if self._visit and self._step else self._prefix + ROOT
+        key = f"{self._prefix}{role} {event.seq}"
+        return Span(self._trace, key, parent, role, name, event.at, event.at, self._common | about)
 
     def _end(self, span: Span, event: Event, outcome: str | None = None) -> None:
         span.end = max(event.at, span.start)  # Two machines' clocks may differ.
@@ -174,6 +181,10 @@ class Story:
         if outcome != "withdrawn":
             span.problem = conventions.conclude(span.attributes, span.role, event, self._payloads)
         self._due.append(span)
+
+
+def _spawn_key(operation_id: str) -> str:
+    return f"spawn {operation_id}"
 
 
 def _next_step(visit_end: Event) -> str:

@@ -144,6 +144,7 @@ async def _spawn(
             seed,
             budget=budget,
             parent=(port.run.id, ask.intent.id),
+            root=port.run.root or port.run.uid,
             queued=index >= group.released,
         )
         child, _ = creation.first_commit(group.child(index), created, document(seed.data), now)

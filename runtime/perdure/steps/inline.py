@@ -61,6 +61,15 @@ def number(ctx: Context[Any, Any], kind: Hashable, thing: Hashable) -> int:
     return counts[kind, thing]
 
 
+def take(ctx: Context[Any, Any], key: str) -> None:
+    """Note that the current part has used a key that it did not get from a count."""
+    (within.counts if (within := branches.part.get()) else ctx._port._counts)["taken", key] = 1
+
+
+def is_taken(ctx: Context[Any, Any], key: str) -> bool:
+    return ("taken", key) in (within.counts if (within := branches.part.get()) else ctx._port._counts)
+
+
 async def remember(
     ctx: Context[Any, Any], name: str, digest: str, make: Callable[[], Awaitable[bytes]]
 ) -> bytes:

@@ -29,7 +29,7 @@ PLAIN: dict[type[Struct], str] = {
     **dict.fromkeys((e.RunParked, e.RunFailed, e.ActorCrashed), "escaped"),
     **dict.fromkeys((e.PermitGranted, e.PermitRevoked, e.PermitUsed, e.PermitReleased), "purpose"),
     e.Checkpoint: "logs",
-    e.RunCreated: "uid agent step parent by",
+    e.RunCreated: "uid agent step parent root by",
     e.RunStarted: "step versions",
     e.RunMigrated: "step renamed versions",
     e.RunSuspended: "awaited",

@@ -134,6 +134,8 @@ def _validate(schema: Schema, data: object, what: str, unchanged: Container[str]
         import jsonschema  # Slow to import, and needed only when a person answers.
         import referencing.exceptions
 
+        from perdure.values.patterns import schema_errors
+
     base = jsonschema.Draft202012Validator
     types = base.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
     formats = jsonschema.FormatChecker(())
@@ -143,7 +145,7 @@ def _validate(schema: Schema, data: object, what: str, unchanged: Container[str]
     # With no registry of its own, jsonschema would fetch any address that a schema refers to.
     checker = validator(schema, format_checker=formats, registry=referencing.Registry())
     try:
-        errors = (e for e in checker.iter_errors(data) if not (e.path and e.path[0] in unchanged))
+        errors = (e for e in schema_errors(checker, data) if not (e.path and e.path[0] in unchanged))
         error = jsonschema.exceptions.best_match(errors)
     except referencing.exceptions.Unresolvable as outside:
         raise InvalidValue(

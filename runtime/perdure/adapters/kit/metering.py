@@ -11,9 +11,13 @@ from typing import Any
 
 import msgspec
 
-from perdure.adapters.kit.failures import CutOff
+from perdure.adapters.kit.endings import Ending, ending_of
+from perdure.adapters.kit.failures import CutOff, Unfinished
 from perdure.agents.call import Call
 from perdure.working.projection import estimate_tokens
+
+SHORT_ENDINGS: tuple[Ending, ...] = ("limit", "refused", "paused")
+"""Those that a provider means its client to deal with."""
 
 _MAY_HOLD_A_KEY = ("extra_headers", "default_headers", "extra_query", "api_key")
 
@@ -58,9 +62,16 @@ class Reply:
     def begun(self) -> bool:
         return bool(self.whole or self.id or self.input_tokens or self.output_tokens or self.estimated_output)
 
-    def require_whole(self) -> None:
+    def require_whole(self, *handled: Ending) -> None:
+        """Raise unless this is an answer, or has an ending that whoever gets it will see and deal with."""
         if not self.whole:
             raise CutOff(f"The stream from {self.model} ended before the reply did.")
+        if (ending := ending_of(self.finish_reason)) == "answered" or ending in handled:
+            return
+        why = f"The reply from {self.model} ended with {self.finish_reason!r}."
+        if ending == "limit":
+            raise Unfinished(f"{why} Raise the limit on output or shorten the prompt, then redrive.")
+        raise Unfinished(why) if ending == "refused" else CutOff(why)
 
     def estimate(self, sent: object) -> None:
         """Make a cautious guess at the tokens that were not reported."""

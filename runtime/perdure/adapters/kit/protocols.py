@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.adapters.kit.failures import ProviderUnavailable
+from perdure.adapters.kit.failures import in_stream
 from perdure.adapters.kit.metering import Reply
 
 Json = Mapping[str, Any]
@@ -46,11 +46,11 @@ class Generation:
         if not isinstance(body, dict):
             return None
         if path.endswith("/chat/completions"):
-            return cls("chat", body, body.get("messages"), _read_chat)
+            return cls("chat", body, body.get("messages"), read_chat)
         if path.endswith("/responses"):
-            return cls("responses", body, body.get("input"), _read_responses)
+            return cls("responses", body, body.get("input"), read_responses)
         if path.endswith("/messages") and "messages" in body:  # Threads have an endpoint of that name too.
-            return cls("messages", body, body["messages"], _read_messages)
+            return cls("messages", body, body["messages"], read_messages)
         return None
 
     @property
@@ -95,18 +95,19 @@ def _instructs(turn: object) -> bool:
 def _note_origin(reply: Reply, data: Json) -> None:
     reply.id, reply.answered_by = data.get("id") or reply.id, data.get("model") or reply.answered_by
     if error := data.get("error"):
-        raise ProviderUnavailable(f"The reply from {reply.model} ended with an error: {error}")
+        raise in_stream(f"The reply from {reply.model} ended with an error: {error}", error)
 
 
 def _note_openai_usage(reply: Reply, usage: Json | None, sent: str, generated: str) -> None:
     if usage:
         reply.input_tokens, reply.output_tokens = usage.get(sent) or 0, usage.get(generated) or 0
         reply.cache_read_tokens = (usage.get(f"{sent}_details") or {}).get("cached_tokens") or 0
+        reply.cache_write_tokens = (usage.get(f"{sent}_details") or {}).get("cache_write_tokens") or 0
         if isinstance(cost := usage.get("cost"), int | float):
             reply.cost_usd = cost
 
 
-def _read_chat(reply: Reply, data: Json) -> None:
+def read_chat(reply: Reply, data: Json) -> None:
     _note_openai_usage(reply, data.get("usage"), "prompt_tokens", "completion_tokens")
     _note_origin(reply, data)
     for choice in data.get("choices") or ():
@@ -119,14 +120,14 @@ def _read_chat(reply: Reply, data: Json) -> None:
             reply.finish(choice.get("finish_reason"))
 
 
-def _read_responses(reply: Reply, data: Json) -> None:
+def read_responses(reply: Reply, data: Json) -> None:
     kind = data.get("type")
     if kind == "response.output_text.delta":
         reply.emit(data["delta"])
     elif isinstance(data.get("delta"), str):
         reply.count(data["delta"])
     elif kind == "error":
-        _note_origin(reply, {"error": data.get("error") or data.get("message")})
+        _note_origin(reply, {"error": data.get("error") or data})
     elif response := data if kind is None else data.get("response"):
         _note_openai_usage(reply, response.get("usage"), "input_tokens", "output_tokens")
         _note_origin(reply, response)
@@ -138,7 +139,7 @@ def _read_responses(reply: Reply, data: Json) -> None:
             reply.finish((response.get("incomplete_details") or {}).get("reason") or response.get("status"))
 
 
-def _read_messages(reply: Reply, data: Json) -> None:
+def read_messages(reply: Reply, data: Json) -> None:
     message, delta = data.get("message") or data, data.get("delta") or {}
     if usage := message.get("usage"):  # A stream gives it in two events, and the later counts are totals.
         uncached = reply.input_tokens - reply.cache_read_tokens - reply.cache_write_tokens

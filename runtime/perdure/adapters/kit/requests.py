@@ -1,10 +1,12 @@
 """A request to a model as a recorded call: retried, charged, and never made again once it is answered."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from perdure.adapters.kit import failures
+from perdure.adapters.kit import failures, matching
 from perdure.adapters.kit.calls import RecordedTool, plain_digest
+from perdure.adapters.kit.endings import Ending
 from perdure.adapters.kit.metering import Reply, record_request
 from perdure.adapters.kit.options import ToolOptions
 from perdure.agents.policies import Retry
@@ -34,22 +36,25 @@ class ModelRequests:
         parameters: Mapping[str, Any] | None = None,
         instructions: object = None,
         label: str | None = None,
+        handled: tuple[Ending, ...] = (),
     ) -> Any:
         """What `send` returns, or returned before. A request that fails for good raises `ToolFailed`.
 
-        The request is known by `conversation` and by its count among equal ones. So that is plain data with
-        nothing that changes between entries or deploys: no instructions, tool schemas, random ids or times.
-        Those go in `instructions`, which only counts towards an estimate of unreported usage.
+        The request is known by `conversation`. So that is plain data with nothing that changes between
+        entries or deploys: no instructions, tool schemas, random ids or times. Those go in `instructions`,
+        which helps to tell requests with equal conversations apart. `handled` is for `Reply.require_whole`.
         """
+        asked = json.dumps([model, instructions, parameters], default=lambda odd: type(odd).__name__)
+        prompt = plain_digest(asked)[:12]
 
         async def attempt(_: object) -> Any:
             reply = Reply(current_call(), model)
-            record_request(reply.call, model, parameters or {})
+            record_request(reply.call, model, parameters or {}, prompt=prompt)
             answered = False
             try:
                 data = await send(reply)
                 answered = True
-            except (failures.ProviderUnavailable, NotApplied):
+            except (failures.ProviderUnavailable, failures.ProviderRefused, NotApplied):
                 raise
             except Exception as error:
                 if transient := failures.as_transient(error):
@@ -59,9 +64,11 @@ class ModelRequests:
                 if answered or reply.begun:
                     reply.estimate([instructions, conversation])
                     reply.charge(reply.price())
-            reply.require_whole()
+            reply.require_whole(*handled)
             return data
 
+        said = plain_digest(conversation)
         # A fork or a replan tells one write from another by its arguments.
-        shown = {} if self._tool.effect == "read" else {"digest": plain_digest(conversation)}
-        return await self._tool.call(ctx, shown, attempt, key=conversation, label=label)
+        shown = {} if self._tool.effect == "read" else {"digest": said}
+        key = await matching.key_for(ctx, self._tool.name, said, prompt)
+        return await self._tool.call_keyed(ctx, key, shown, attempt, label=label)

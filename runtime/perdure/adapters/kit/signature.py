@@ -14,6 +14,7 @@ from perdure.agents.signature import Arguments, Function, Signature
 from perdure.errors import InvalidValue
 from perdure.values.codec import plain
 from perdure.values.digest import Identity
+from perdure.values.patterns import schema_errors
 
 
 class Described(Signature):
@@ -37,7 +38,7 @@ class Described(Signature):
     def parse(self, given: Mapping[str, Any], /) -> Arguments:
         arguments: Arguments = msgspec.json.decode(plain(dict(given), f"The arguments of {self._name}"))
         try:
-            error = jsonschema.exceptions.best_match(self._validator.iter_errors(arguments))
+            error = jsonschema.exceptions.best_match(schema_errors(self._validator, arguments))
         except Exception as flaw:  # The schema may be a server's, and so anything.
             raise InvalidValue(f"The schema for {self._name} cannot be used: {flaw}") from None
         if error:

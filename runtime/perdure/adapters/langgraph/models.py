@@ -13,6 +13,7 @@ from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 
 from perdure.adapters.kit import CutOff, ModelRequests, ProviderUnavailable, Reply, failures, protocols
+from perdure.adapters.kit.endings import MAX_PAUSES, ending_of
 from perdure.adapters.langgraph import internals, values
 from perdure.errors import NotApplied
 from perdure.steps.context import Context
@@ -51,7 +52,7 @@ class _Meter(internals.Streaming, AsyncCallbackHandler):
             reply.input_tokens, reply.output_tokens = usage["input_tokens"], usage["output_tokens"]
             reply.cache_read_tokens = cached.get("cache_read") or 0
             reply.cache_write_tokens = cached.get("cache_creation") or 0
-        reply.finish(about.get("finish_reason") or about.get("stop_reason"))
+        reply.finish(_finish_reason(message))
 
 
 def may_write(request: ModelRequest[Any]) -> bool:
@@ -65,6 +66,32 @@ def may_write(request: ModelRequest[Any]) -> bool:
 async def request_reply(
     ctx: Context[Any, Any], requests: ModelRequests, request: ModelRequest[Any], handler: Handler
 ) -> ModelResponse[Any]:
+    """LangChain would take a paused reply for the answer, so the model is asked to go on."""
+    paused: list[Any] = []
+    for left in reversed(range(MAX_PAUSES + 1)):
+        asked = request.override(messages=[*request.messages, *paused])
+        response = await _request_once(ctx, requests, asked, handler, may_pause=left > 0)
+        if ending_of(_finish_reason(response.result[-1])) != "paused":
+            break
+        paused += response.result
+    return ModelResponse([*paused, *response.result], response.structured_response)
+
+
+def _finish_reason(message: BaseMessage) -> str | None:
+    about = message.response_metadata
+    short = (about.get("incomplete_details") or {}).get("reason")
+    reason: str | None = short or about.get("finish_reason") or about.get("stop_reason")
+    return "refusal" if message.additional_kwargs.get("refusal") else reason
+
+
+async def _request_once(
+    ctx: Context[Any, Any],
+    requests: ModelRequests,
+    request: ModelRequest[Any],
+    handler: Handler,
+    *,
+    may_pause: bool,
+) -> ModelResponse[Any]:
     model = request.model
 
     async def send(reply: Reply) -> Any:
@@ -76,22 +103,25 @@ async def request_reply(
         except Exception as error:
             if isinstance(error, IncompleteStreamError) or "No generations found in stream" in str(error):
                 raise CutOff(f"The stream from {reply.model} ended before the reply did.") from error
-            if getattr(error, "status_code", None) in _REFUSALS and may_write(request):
+            if (status := getattr(error, "status_code", None)) in _REFUSALS and may_write(request):
                 raise NotApplied(str(error)) from failures.as_transient(error)
-            if isinstance(error, ModelError) and error.is_retryable:
+            if isinstance(error, ModelError) and error.is_retryable and status is None:
                 raise failures.as_transient(error) or ProviderUnavailable(str(error)) from error
             raise
         answer = {"messages": response.result, "structured_response": response.structured_response}
         return values.encode(answer, "The model's reply")
 
     settings = {name: value for name in _SETTINGS if (value := getattr(model, name, None)) is not None}
+    system = [m.content for m in (request.system_message, *request.messages) if isinstance(m, SystemMessage)]
+    tools = [tool if isinstance(tool, dict) else [tool.name, tool.description] for tool in request.tools]
     answer = await requests.make(
         ctx,
         [_said(message) for message in request.messages if not isinstance(message, SystemMessage)],
         send,
         model=str(getattr(model, "model_name", None) or getattr(model, "model", type(model).__name__)),
         parameters=settings | request.model_settings,
-        instructions=[request.system_message, request.tools],
+        instructions=[system, tools],
+        handled=("paused",) if may_pause else (),
     )
     if isinstance(answer, str):  # A person has resolved a request that was a write.
         return ModelResponse([AIMessage(answer)])

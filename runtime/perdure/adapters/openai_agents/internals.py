@@ -5,7 +5,8 @@ import functools
 import importlib
 import inspect
 import types
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from agents import Agent, FunctionTool, Handoff, Model, RunConfig, Trace
@@ -147,16 +148,29 @@ def base_url(model: Model) -> str | None:
     return str(url) if url else None
 
 
-def watching_chunks(model: Model, watch: Callable[[Any], AsyncIterator[Any]]) -> Model:
-    """A copy of a Chat Completions model, whose raw stream passes through `watch`."""
+def watching(model: Model, watch: Callable[[Any], Any]) -> Model:
+    """A copy of a Chat Completions model, whose raw reply or stream passes through `watch`."""
     fetch = _private(model, "_fetch_response")
 
     async def fetch_watched(*args: Any, **kwargs: Any) -> Any:
-        response, stream = await fetch(*args, **kwargs)
-        return response, watch(stream)
+        raw = await fetch(*args, **kwargs)
+        return (raw[0], watch(raw[1])) if isinstance(raw, tuple) else watch(raw)
 
     watched = copy.copy(model)
     vars(watched)["_fetch_response"] = fetch_watched
+    return watched
+
+
+def watching_responses(model: Model, watch: Callable[[Any], Any]) -> Model:
+    """The same for a Responses model's whole replies. It would raise on an incomplete one, and lose it."""
+    client = _private(model, "_get_client")()
+
+    async def create(**request: Any) -> Any:
+        return watch(await client.responses.create(**request))
+
+    watched, proxy = copy.copy(model), copy.copy(client)
+    vars(proxy)["responses"] = SimpleNamespace(create=create)
+    vars(watched)["_get_client"] = lambda: proxy
     return watched
 
 

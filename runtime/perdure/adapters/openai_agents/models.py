@@ -20,7 +20,7 @@ from agents import (
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseOutputItemDoneEvent
 from pydantic_core import to_jsonable_python
 
-from perdure.adapters.kit import CutOff, ModelRequests, ProviderUnavailable, Reply
+from perdure.adapters.kit import CutOff, ModelRequests, ProviderUnavailable, Reply, protocols
 from perdure.adapters.openai_agents import entry, internals, refusals
 from perdure.adapters.openai_agents.tools import is_recorded
 
@@ -100,14 +100,28 @@ class RecordedModel(internals.Wrapper):
             send,
             model=str(getattr(self.wrapped, "model", type(self.wrapped).__name__)),
             parameters=to_jsonable_python({k: v for k, v in settings.items() if k != "retry"}, fallback=repr),
-            instructions=system_instructions,
+            instructions=[system_instructions, [getattr(tool, "name", None) for tool in tools]],
         )
         now.call_ids.update(_call_ids(data["output"]))
         return Response.construct(**data)
 
     async def _fetch(self, request: dict[str, Any], reply: Reply) -> dict[str, Any]:
-        response = await self.wrapped.get_response(**request)
+        def watch(raw: Any) -> Any:
+            """The SDK's own result has no finish reason."""
+            read = protocols.read_responses if isinstance(raw, Response) else protocols.read_chat
+            read(reply, raw.model_dump(warnings=False))
+            reply.require_whole()
+            return raw
+
+        model = self.wrapped
+        if isinstance(model, OpenAIChatCompletionsModel):
+            model = internals.watching(model, watch)
+        elif isinstance(model, OpenAIResponsesModel):
+            model = internals.watching_responses(model, watch)
+        response = await model.get_response(**request)
         data = _stored(response.response_id, response.output, response.usage)
+        if reply.whole:
+            return data
         _read_usage(response.usage, reply)
         reply.id = response.response_id
         reply.finish(None)
@@ -122,7 +136,7 @@ class RecordedModel(internals.Wrapper):
     async def _stream(self, request: dict[str, Any], reply: Reply) -> dict[str, Any]:
         model, completed = self.wrapped, None
         if is_chat := isinstance(model, OpenAIChatCompletionsModel):
-            model = internals.watching_chunks(model, lambda stream: _ChatStream(stream, reply))
+            model = internals.watching(model, lambda stream: _ChatStream(stream, reply))
         events: AsyncIterator[Any] = model.stream_response(**request)
         failure = None
         try:
@@ -137,11 +151,15 @@ class RecordedModel(internals.Wrapper):
                         reply.id, reply.answered_by = response.id, response.model
                     completed = response if event.type == "response.completed" else completed
                     failure = response.error
+                    if event.type == "response.incomplete":
+                        reply.finish(getattr(response.incomplete_details, "reason", None) or "incomplete")
                 elif event.type == "error":
                     failure = event
         except Exception as error:
             if failure and failure.code in (None, "server_error", "rate_limit_exceeded"):
                 raise ProviderUnavailable(str(failure.message)) from error
+            if reply.whole:
+                reply.require_whole()
             raise
         if completed is None:
             raise CutOff(f"The stream from {reply.model} ended before the reply did.")

@@ -22,11 +22,12 @@ from pydantic_ai.toolsets import AbstractToolset
 
 from perdure import Retry, current_context
 from perdure.adapters.kit import DEFAULT_RETRY
+from perdure.adapters.kit.failures import for_requests
 from perdure.adapters.kit.metering import emit_text
 from perdure.agents.running import current
 from perdure.ai.durable import fitting, units
 from perdure.ai.durable.tools import Tools, called_as, leaves_of
-from perdure.ai.metering import Metered, for_requests, text_of
+from perdure.ai.metering import Metered, text_of
 from perdure.core.operations import EffectClass
 from perdure.steps import inline
 

@@ -3,6 +3,7 @@
 The prompt is no argument, so it is not stored with each request.
 """
 
+import contextlib
 import functools
 from contextvars import ContextVar
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic_ai import durable_exec as kit
 from pydantic_core import PydanticSerializationError
 
 from perdure import Call, Context, Retry, ToolFailed, current_call
-from perdure.adapters.kit import NOT_MADE, RecordedTool, ToolOptions
+from perdure.adapters.kit import NOT_MADE, RecordedTool, ToolOptions, failures
 from perdure.ai.durable import changes, fitting, keys, outcomes
 from perdure.ai.durable.tools import Tools, with_edits
 from perdure.core.operations import EffectClass
@@ -27,7 +28,7 @@ def model_call() -> Call[Any] | None:
 
 class Backend(kit.DurableOperationBackend[None]):
     def __init__(self, agent: str, tools: Tools, retry: Retry) -> None:
-        self.agent, self.tools, self._retry = agent, tools, retry
+        self.agent, self.tools, self.retry = agent, tools, retry
 
     def bind(self, operation: kit.DurableOperation[Any, Any, Any]) -> "_Bound":
         return _Bound(operation, self)
@@ -49,7 +50,7 @@ class Backend(kit.DurableOperationBackend[None]):
                 return _tool(f"{self.agent}.{name}", self.tools.effects.get(name, "write"), None)
             case other:
                 name = kit.JournalOperationNamer("").operation_name(other).lstrip("_")
-                retry = self._retry if operation.config_role == "model" else None
+                retry = self.retry if operation.config_role == "model" else None
                 return _tool(f"{self.agent}.{name}", "read", retry)
 
 
@@ -81,7 +82,8 @@ class _Bound(kit.BoundDurableOperation[Any, Any, Any]):
             nonlocal ran
             ran = True
             _model_call.set(current_call() if asks_model else None)
-            with kit.durable_unit_scope():
+            retried = failures.marking_transient(self._backend.retry)
+            with kit.durable_unit_scope(), retried if asks_model else contextlib.nullcontext():
                 return operation.result_codec.dump(await operation.handler(params))
 
         try:
