@@ -1,6 +1,6 @@
 """A coding agent fixes a failing test in a small real project. Its word that it is done is not enough.
 
-The model is scripted unless you name a real one: python coding_agent.py --model openai:gpt-5
+The model is scripted unless you name a real one: python coding_agent.py --model openai:gpt-6.1-sol
 The files, the edits and the test runs are real either way, so a real model's code runs on your machine.
 """
 

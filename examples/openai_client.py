@@ -52,7 +52,7 @@ async def support(prompt: str) -> str:
     messages = [{"role": "user", "content": prompt}]
     tools = [{"type": "function", "function": {"name": "refund", "parameters": refund.schema}}]
     while True:
-        reply = await client.chat.completions.create(model="gpt-5", messages=messages, tools=tools)
+        reply = await client.chat.completions.create(model="gpt-6.1-sol", messages=messages, tools=tools)
         messages.append(message := reply.choices[0].message)
         if not message.tool_calls:
             return message.content

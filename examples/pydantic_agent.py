@@ -1,6 +1,6 @@
 """A pydantic-ai agent is killed just after its refund, and finishes without paying again.
 
-Needs `pip install ".[ai]"`. The model is scripted: put a name such as "openai:gpt-5" in its place.
+Needs `pip install ".[ai]"`. The model is scripted: put a name such as "openai:gpt-6.1-sol" in its place.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """A research lead with three sub-agents under one budget. It is steered in mid-flight, killed, and finishes.
 
-The models are scripted unless you name a real one: python research.py --model openai:gpt-5
+The models are scripted unless you name a real one: python research.py --model openai:gpt-6.1-sol
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 The customer's screen is drawn from one stream. It disconnects at each approval, and resumes from its cursor.
 
-The model is scripted unless you name a real one: python support_chat.py --model openai:gpt-5
+The model is scripted unless you name a real one: python support_chat.py --model openai:gpt-6.1-sol
 """
 
 import argparse

@@ -9,13 +9,14 @@ import pytest
 from pydantic_ai.models.fallback import FallbackModel
 
 from ai.kit import agent_with, task
-from perdure import Budget, Retry, RunFailed, Runtime, tool
+from perdure import Attachment, Budget, InvalidValue, Retry, RunFailed, Runtime, tool
 from perdure.ai import Durability, Task
 from support.provider import Refuses, Says, model_at
 from support.runs import result_of, running, seen
 
 AT_ONCE = Retry(3, backoff=0)
 TOO_LARGE = Refuses(400, error={"type": "invalid_request_error", "code": "context_length_exceeded"})
+LLAMA_FULL = Refuses(400, error={"type": "exceed_context_size_error"})
 WINDOW_FULL = Says("It", reason="model_context_window_exceeded")
 
 
@@ -134,6 +135,14 @@ async def test_a_chat_answers_a_refusal_in_words(provider):
         assert [chunk.data async for chunk in run.chunks()] == answers
 
 
+async def test_a_chat_outlives_an_image_that_a_local_server_answers_with_500(provider):
+    provider.script = [*[Refuses(500, error={"message": "image input is not supported"})] * 3, Says("Hello.")]
+    async with running(agent_with(model_at(provider.url, "chat"), chat=True, retry=AT_ONCE)) as run:
+        with pytest.raises(InvalidValue, match="image input"):
+            await run.request("message", ["Look", Attachment(b"png", "image/png")])
+        assert await run.request("message", "Hi") == "Hello."
+
+
 def is_for_summary(request):
     return "tools" not in request
 
@@ -154,7 +163,9 @@ async def test_a_cut_off_summary_is_never_kept_and_is_asked_for_once_more(provid
     assert all("tool_choice" not in request for request in asked)
 
 
-@pytest.mark.parametrize(("protocol", "overflow"), [("chat", TOO_LARGE), ("anthropic", WINDOW_FULL)])
+@pytest.mark.parametrize(
+    ("protocol", "overflow"), [("chat", TOO_LARGE), ("chat", LLAMA_FULL), ("anthropic", WINDOW_FULL)]
+)
 async def test_after_an_overflow_the_view_shrinks_and_stays_small(provider, protocol, overflow):
     turns, overflowed = [*[fetches()] * 9, Says("Read.")], []
 

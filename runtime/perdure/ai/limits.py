@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from perdure import Context, Fail, Message, Move, Projection, ToolFailed
 from perdure.ai import summaries
-from perdure.ai.model import OVERFLOW, RecordedModel, has_asked
+from perdure.ai.model import RecordedModel, has_asked
 from perdure.working.exchanges import newest_first
 
 MAX_UNUSABLE_REPLIES = 3
@@ -43,7 +43,7 @@ async def within_context(
         except ToolFailed as failed:
             tokens = max(used // 2, 1)
             too_small = tokens < LEAST_CONTEXT_TOKENS and not has_asked(ctx, overflows + 1)
-            if failed.type != OVERFLOW or too_small:
+            if too_small or not _is_overflow(failed):
                 raise
     if tokens == context_tokens:
         return reply
@@ -60,6 +60,11 @@ async def unless_stalled(ctx: Context[Any], reply: Message, move: Move) -> Move:
             return move
     advice = _ADVICE.get(reply.metadata.get("finish_reason", ""), "were empty. Change the model, or just")
     return Fail(f"The model's last {MAX_UNUSABLE_REPLIES} replies {advice} redrive.")
+
+
+def _is_overflow(failed: ToolFailed) -> bool:
+    """pydantic-ai does not know llama.cpp's word for it."""
+    return failed.type == "ModelContextWindowExceededError" or "exceed_context_size_error" in failed.message
 
 
 def _is_usable(reply: Message) -> bool:

@@ -31,8 +31,6 @@ from perdure.steps import inline
 
 REPLY = "ai.reply"
 SUMMARY = "ai.summary"
-OVERFLOW = ModelContextWindowExceededError.__name__
-"""The `type` of the `ToolFailed` of a request that does not fit the model's context window."""
 
 _NOT_FOR_SUMMARIES = ("tool_choice", "parallel_tool_calls", "stop_sequences")
 
@@ -60,7 +58,7 @@ class RecordedModel:
     ) -> None:
         if not isinstance(model, Model | str):
             raise TypeError(
-                f'The model is a name, such as "openai:gpt-5", or a pydantic-ai Model, not {model!r}.'
+                f'The model is a name, such as "openai:gpt-6.1-sol", or a pydantic-ai Model, not {model!r}.'
             )
         self._given = model
         self._settings = settings

@@ -38,9 +38,10 @@ async def outlive(ctx: Context[Any], error: ToolFailed) -> Move | None:
 def _blames(error: ToolFailed, new: list[Message]) -> bool:
     if error.type == "ModelHTTPError":
         return bool(_BAD_REQUEST.match(error.message))
-    # pydantic-ai raises plain errors for a type of file that it cannot send.
+    # pydantic-ai raises plain errors for a type of file that it cannot send, and llama.cpp answers 500.
     unsendable = any(message.attachments for message in new) and _UNSUPPORTED.search(error.message)
-    return error.type in _FOR_CONTENT_OR_SIZE or bool(unsendable and not error.type.startswith("Model"))
+    may_say_so = error.type == "ModelServerError" or not error.type.startswith("Model")
+    return error.type in _FOR_CONTENT_OR_SIZE or bool(unsendable and may_say_so)
 
 
 async def _since_last_reply(ctx: Context[Any]) -> dict[int, Message]:
