@@ -10,10 +10,12 @@ from perdure_storage.sql.session import Session, marks
 
 _encode = msgspec.json.encode
 
+QUEUE = "SELECT queue FROM agents WHERE name = ?"
+"""A part of the statement that creates a run, so that an agent with no queue pays no round trip for it."""
 
-async def queue(db: Session, agent: str) -> Quota | None:
-    found = await db.rows("SELECT queue FROM agents WHERE name = ? AND queue IS NOT NULL", agent)
-    return msgspec.json.decode(found[0][0], type=Quota) if found else None
+
+def decode_queue(stored: bytes) -> Quota:
+    return msgspec.json.decode(stored, type=Quota)
 
 
 async def notifier_of_run(db: Session, key: int) -> Notifier | None:

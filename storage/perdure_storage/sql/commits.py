@@ -64,10 +64,11 @@ async def create(db: Session, owner: int, run: NewRun) -> int:
     made = await db.rows(
         "INSERT INTO runs (id, agent, fingerprint, owner, parent, attached, origin, tags, created_at,"
         " updated_at, preview) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        " ON CONFLICT (id) DO NOTHING RETURNING key",
+        f" ON CONFLICT (id) DO NOTHING RETURNING key, ({agents.QUEUE})",
         *(run.id, run.agent, payloads.FINGERPRINT.seal(db, run.fingerprint, run.id), owner, run.parent),
         *(int(run.attached), run.origin, _encode(tags) if tags else None, at, at),
         payloads.PREVIEW.seal(db, words.preview(run.input), run.id),
+        run.agent,
     )
     table, names = ("tombstones", tombstones.names(run.id)) if made else ("runs", (run.id,))
     if taken := await db.rows(f"SELECT fingerprint FROM {table} WHERE id IN ({marks(names)})", *names):
@@ -81,10 +82,8 @@ async def create(db: Session, owner: int, run: NewRun) -> int:
         await _copy_origin(db, key, run.origin, run.logs)
     await committing(owner, msgspec.structs.replace(run.commit, key=key))(db)
     held_back = run.commit.extras and run.commit.extras.release and run.commit.extras.wake_at is None
-    if not held_back and (queue := await agents.queue(db, run.agent)):
-        await permits.ask(
-            db, key, "", queue, harmless=False
-        )  # Now, so that its place is that of its arrival.
+    if not held_back and (queue := made[0][1]):  # Now, so that its place is that of its arrival.
+        await permits.ask(db, key, "", agents.decode_queue(queue), harmless=False)
     return key
 
 
