@@ -186,10 +186,11 @@ async def _in_turn(db: Session, name: str, scope: str, room: int, taken: set[int
         if not following or following[0][0] in lanes:
             break
         lanes.append(following[0][0])
-    sql = f"SELECT key, run, purpose, lane {waiting} AND lane = ? ORDER BY key LIMIT ?"
+    # With `lane = ?`, PostgreSQL walks all permits by key, past the whole backlog of every other lane.
+    sql = f"SELECT key, run, purpose, lane {waiting} AND lane BETWEEN ? AND ? ORDER BY lane, key LIMIT ?"
     most = room - len(lanes) + 1 + 2 * len(taken)
     lines = [
-        [_Waiting(*row) for row in await db.rows(sql, name, scope, lane, most) if row[0] not in taken]
+        [_Waiting(*row) for row in await db.rows(sql, name, scope, lane, lane, most) if row[0] not in taken]
         for lane in lanes
     ]
     return [each for turn in itertools.zip_longest(*lines) for each in turn if each][:room]
