@@ -155,8 +155,8 @@ async def limits(new_database):
                 allowed, turn, name = limit.calls, limit.per, f"{limit.calls} calls a second"
                 most = max(bisect.bisect_left(starts, at + turn) - n for n, at in enumerate(starts))
                 # Whole turns, from a start to the one that took its place, so that no burst is cut in two.
-                turns = [starts[n] - starts[n - allowed] for n in range(2 * allowed, len(starts))]
-                used = turn * len(turns) / sum(turns)
+                turns = [starts[n] - starts[n - allowed] for n in range(allowed, len(starts))]
+                used = turn * len(turns) / (sum(turns) or 1)
             else:
                 allowed, turn, name = limit.concurrent, CALL_SECONDS, f"{limit.concurrent} calls at once"
                 most = max(n - bisect.bisect_right(ends, at) for n, at in enumerate(starts, 1))
