@@ -188,7 +188,10 @@ def test_cancelling_tells_of_an_unknown_write_that_it_leaves_behind(perdure):
     said = perdure("cancel doubt")
     assert "is unknown" in said.err
     assert said.commands == perdure("explain doubt").commands
+    for flag in ("--stuck", "--in-doubt"):
+        assert [row[0] for row in perdure("list", flag).rows] == ["doubt"]
     assert perdure(said.commands[1]) == ("Resolved. Run doubt is cancelled.\n", "")
+    assert perdure("list --stuck").rows == []
 
 
 def test_a_completed_run_is_not_called_cancelled(perdure):

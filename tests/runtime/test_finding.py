@@ -21,7 +21,7 @@ from perdure import (
 from perdure.testing import ManualClock
 from perdure_storage import transfer
 from perdure_storage.keys import generate
-from perdure_storage.sql import words
+from perdure_storage.sql import listing
 from release.format_1 import SAMPLE, WRITTEN_AT
 from support.marked import sql
 from support.stores import opened
@@ -72,9 +72,10 @@ async def require_true_counts(runtime):
     assert await runtime.counts() == listed
 
 
-@pytest.mark.parametrize("common", [2, words.COMMON], ids=["walking runs", "by index"])
-async def test_search_matches_the_starts_of_words(runtime, monkeypatch, common):
-    monkeypatch.setattr(words, "COMMON", common)
+@pytest.mark.parametrize("few, many", [(2, 2), (2, 100), (100, 100)], ids=["walk", "nearby first", "index"])
+async def test_search_matches_the_starts_of_words(runtime, monkeypatch, few, many):
+    for name, value in {"FEW_ENTRIES": few, "MANY_ENTRIES": many, "NEWEST_RUNS": 2}.items():
+        monkeypatch.setattr(listing, name, value)
     await start(runtime, "ticket-41", "Dear Zoë,\nkettle 100% broken", customer="c570")
     await start(runtime, "ticket-42", "kettle " + "x " * 600 + "late", "spawn", customer="c9")
     for search, expected in {

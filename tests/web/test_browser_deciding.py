@@ -213,7 +213,7 @@ async def test_cancelling_warns_of_an_unknown_outcome(page, address, runtime, sh
 async def test_an_approval_by_keyboard_alone(page, address, runtime):
     await start_refund(runtime, "1")
     run = await start_refund(runtime, "2")
-    await page.goto(f"{address}/ops/")
+    await page.goto(f"{address}/ops/#/runs")
     await expect(page.get_by_role("link", name="refund-2")).to_be_visible()
     await page.keyboard.press("i")
     await expect(page.get_by_role("article")).to_have_count(2)

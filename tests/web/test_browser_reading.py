@@ -21,6 +21,7 @@ async def test_runs_are_filtered_paged_and_live(page, address, runtime):
     for number in range(50):
         await runtime.start(job, Job("nothing"), run_id=f"job-{number}")
     await page.goto(f"{address}/ops")
+    await follow(page, "Runs")
     rows = page.locator("tbody tr")
 
     await expect(rows).to_have_count(50)
@@ -177,6 +178,7 @@ async def test_the_printed_address_signs_in_and_a_lost_server_is_noticed(page, p
         await expect(page.get_by_role("heading", name="Not signed in")).to_be_visible()
 
         await page.goto(address)
+        await follow(page, "Runs")
         await follow(page, "refund-1")
         assert "token" not in page.url
         await page.reload()

@@ -40,14 +40,9 @@ async def payroll(tags: dict[str, str]) -> str:
     return await ctx.join(await ctx.spawn(payout.bind("zelda"), run_id=f"{ctx.run_id}-child", tags=tags))
 
 
-@workflow
-async def broken() -> None:
-    raise ValueError("no")
-
-
 @pytest.fixture
 async def runtime(database):
-    async with Runtime(database, agents=[payout, payroll, broken], shutdown_grace=0) as runtime:
+    async with Runtime(database, agents=[payout, payroll], shutdown_grace=0) as runtime:
         yield runtime
 
 

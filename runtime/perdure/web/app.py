@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from perdure import PerdureError, Runtime
 from perdure.frontend import shown
-from perdure.web import commands, guards, queries, wire
+from perdure.web import commands, guards, queries, schedules, wire
 from perdure.web.guards import Authorize
 from perdure.web.stream import Streams
 
@@ -51,6 +51,7 @@ def inspector(
                 _api(f"run/{name}", commands.endpoint(kind), "POST")
                 for name, kind in commands.COMMANDS.items()
             ),
+            *(_api(f"schedule/{name}", endpoint, "POST") for name, endpoint in schedules.COMMANDS.items()),
         ],
         middleware=[Middleware(guards.Perimeter, guards.checked_hosts(hosts))],
         exception_handlers={HTTPException: wire.error_response, PerdureError: wire.error_response},

@@ -11,6 +11,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from perdure import Event, InvalidValue, NotFound, Run, Status
+from perdure.frontend import choices
+from perdure.web import schedules
+from perdure.web.overview import overview
 from perdure.web.timeline import timeline
 from perdure.web.wire import fleet_of, number, run_of, runtime_of, viewer_of
 
@@ -19,6 +22,10 @@ Query = Callable[[Request], Awaitable[object]]
 PAGE = 50
 MAX_PAGE = 10_000
 WINDOW_EVENTS = 500
+LATEST_FAILED = 10
+
+_FILTERS = ("agent", "version", "parent", "forked_from", "search", "in_doubt")
+_GIVEN_ONCE = (*_FILTERS, "limit", "cursor", "token")
 
 
 async def _session(request: Request) -> object:
@@ -37,28 +44,56 @@ async def _session(request: Request) -> object:
 
 
 async def _runs(request: Request) -> object:
+    """A filter is either applied or refused, since one that is dropped would show runs that do not match."""
     given = request.query_params
-    tags = [tag.partition("=") for tag in given.getlist("tag")]
-    if wrong := [name for name, equals, _ in tags if not equals]:
-        raise InvalidValue(f"A tag is written name=value, not {wrong[0]!r}.")
+    for name in given:
+        if name not in (*_GIVEN_ONCE, "status", "tag"):
+            raise InvalidValue(f"There is no filter {name!r}. {choices(name, [*_FILTERS, 'status', 'tag'])}")
+        if name in _GIVEN_ONCE and len(set(given.getlist(name))) > 1:
+            raise InvalidValue(f"The filter {name} takes one value. Remove the other.")
+    if (in_doubt := given.get("in_doubt")) not in (None, "true", "false"):
+        raise InvalidValue(f"in_doubt is true or false, not {in_doubt!r}.")
     return await fleet_of(request).runs(
         status=given.getlist("status"),
         agent=given.get("agent"),
         version=number(request, "version", None),
         parent=given.get("parent"),
         forked_from=given.get("forked_from"),
-        tags={name: value for name, _, value in tags},
+        tags=_tags(given.getlist("tag")),
+        search=given.get("search"),
+        in_doubt=in_doubt and in_doubt == "true",
         limit=_limit(request),
         cursor=given.get("cursor"),
     )
 
 
+def _tags(written: list[str]) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for name, equals, value in (tag.partition("=") for tag in written):
+        if not equals:
+            raise InvalidValue(f"A tag is written name=value, not {name!r}.")
+        if tags.setdefault(name, value) != value:
+            raise InvalidValue(f"A run has only one value of the tag {name!r}. Remove one of the two.")
+    return tags
+
+
 async def _inbox(request: Request) -> object:
     fleet, limit = fleet_of(request), _limit(request)
     requests = await runtime_of(request).pending(limit=limit + 1, tags=fleet.tags)
-    parked = await fleet.runs(status=Status.NEEDS_ATTENTION, limit=limit)
-    more = len(requests) > limit or parked.cursor is not None
-    return {"requests": requests[:limit], "parked": parked.items, "more": more}
+    pages = {
+        "parked": await fleet.runs(status=Status.NEEDS_ATTENTION, limit=limit),
+        "in_doubt": await fleet.runs(
+            status=[each for each in Status if each.ended], in_doubt=True, limit=limit
+        ),
+    }
+    failed = await fleet.runs(status=Status.FAILED, limit=min(limit, LATEST_FAILED))
+    return {
+        "requests": requests[:limit],
+        **{name: page.items for name, page in pages.items()},
+        "more": len(requests) > limit or any(page.cursor for page in pages.values()),
+        "failed": failed.items,
+        "more_failed": failed.cursor is not None,
+    }
 
 
 async def _pending(request: Request) -> object:
@@ -149,6 +184,8 @@ async def _window(run: Run[Any], after: int, limit: int) -> list[Event]:
 
 QUERIES: dict[str, Query] = {
     "session": _session,
+    "overview": overview,
+    "schedules": schedules.listing,
     "runs": _runs,
     "inbox": _inbox,
     "run": _whole(Run.snapshot),

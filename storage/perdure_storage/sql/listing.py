@@ -9,6 +9,10 @@ from perdure_storage.sql import backfill, totals, words
 from perdure_storage.sql.queries import COLUMNS, run_row
 from perdure_storage.sql.session import Session
 
+FEW_ENTRIES = 10_000
+MANY_ENTRIES = 200_000
+NEWEST_RUNS = 5000
+
 _Test = tuple[str, Sequence[object]]
 
 
@@ -17,15 +21,27 @@ async def runs(db: Session, where: Filter) -> list[RunRow]:
     parts = [msgspec.structs.replace(where, statuses=[each]) for each in dict.fromkeys(where.statuses)]
     if parts and where.or_in_doubt:
         parts.append(msgspec.structs.replace(where, statuses=(), in_doubt=True))
-    found = {row.key: row for part in parts or [where] for row in await _runs(db, part)}
+    found = {row.key: row for part in parts or [where] for row in await _search(db, part)}
     return [found[key] for key in sorted(found, reverse=True)[: where.limit]]
 
 
-async def _runs(db: Session, where: Filter) -> list[RunRow]:
-    starts, status = words.split(where.search), next(iter(where.statuses), None)
-    if where.search.strip() and not starts:
-        return []
-    rare = await words.rarest(db, starts)
+async def _search(db: Session, where: Filter) -> list[RunRow]:
+    """A common word has too many entries to collect quickly, so first try the newest runs."""
+    if not (starts := words.split(where.search)):
+        return [] if where.search.strip() else await _runs(db, where)
+    if rare := await words.rarest(db, starts, FEW_ENTRIES):
+        return await _runs(db, where, starts, rare)
+    top = where.before or (await db.rows("SELECT max(key) FROM runs"))[0][0]
+    if len(nearby := await _runs(db, where, starts, after=top - NEWEST_RUNS)) == where.limit:
+        return nearby
+    return await _runs(db, where, starts, await words.rarest(db, starts, MANY_ENTRIES))
+
+
+async def _runs(
+    db: Session, where: Filter, starts: Sequence[str] = (), rare: str | None = None, after: int | None = None
+) -> list[RunRow]:
+    """With `rare`, one of the `starts`, the candidates are the runs that have that."""
+    status = next(iter(where.statuses), None)
     tags = [("name = ? AND value = ? AND inherited = 0", tag) for tag in where.tags.items()]
     tags += [("name = ? AND value = ?", tag) for tag in where.within.items()]
     # A viewer's tag may cover most runs, so its index is walked only if no other is likely to be shorter.
@@ -45,6 +61,7 @@ async def _runs(db: Session, where: Filter) -> list[RunRow]:
         "parent = ?": where.parent,
         "origin = ?": where.origin,
         f"{order} < ?": where.before,
+        f"{order} > ?": after,
     }
     tests += [(test, [value]) for test, value in equal.items() if value is not None]
     tests += tags[:by_tag]

@@ -16,8 +16,6 @@ from perdure_storage.sql.tables import ROWS_AT_ONCE
 PREVIEW_CHARACTERS = 120
 WORD_CHARACTERS = 40
 """Longer words are cut to this, in the index and in a search alike."""
-COMMON = 10_000
-"""If a start has this many entries, walking the newest runs is quicker than collecting them all."""
 
 INSERT = "INSERT INTO words (run, word, of_input) VALUES (?, ?, ?)"
 
@@ -59,9 +57,9 @@ async def forget_inputs(db: Session, after: int) -> int | None:
     return last
 
 
-async def rarest(db: Session, starts: Sequence[str]) -> str | None:
-    """The start with the fewest entries, unless all are common."""
-    best, least = None, COMMON
+async def rarest(db: Session, starts: Sequence[str], under: int) -> str | None:
+    """The start with the fewest entries, if any has so few."""
+    best, least = None, under
     for start in starts:
         query, values = matching(db, start)
         [(count,)] = await db.rows(f"SELECT count(*) FROM ({query} LIMIT ?) some_", *values, least)

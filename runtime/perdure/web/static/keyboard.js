@@ -6,9 +6,11 @@ import { link } from "./kit/route.js";
 import { pairs } from "./kit/widgets.js";
 
 const KEYS = new Map([
+  ["o", ["Go to the overview", () => location.assign(link("overview"))]],
   ["r", ["Go to the runs", () => location.assign(link("runs"))]],
   ["i", ["Go to the inbox", () => location.assign(link("inbox"))]],
-  ["/", ["Find a run by its id", () => document.querySelector("input[name=id]")?.focus()]],
+  ["s", ["Go to the schedules", () => location.assign(link("schedules"))]],
+  ["/", ["Search the runs", () => document.querySelector("input[name=search]")?.select()]],
   ["j", ["Next item", () => neighbour("[data-item]", focused, 1)?.focus()]],
   ["k", ["Previous item", () => neighbour("[data-item]", focused, -1)?.focus()]],
   ["]", ["Next tab of a run", () => neighbour(".tabs a", current, 1)?.click()]],

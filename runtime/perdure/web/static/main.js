@@ -10,12 +10,21 @@ import { h, show } from "./kit/dom.js";
 import { keepCurrent, refresh } from "./kit/live.js";
 import { recoverFocus, revealTab } from "./kit/place.js";
 import { here, link } from "./kit/route.js";
+import { keepScroll } from "./kit/scroll.js";
 import { empty } from "./kit/widgets.js";
 import { inboxPage } from "./pages/inbox.js";
+import { overviewPage } from "./pages/overview.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
+import { schedulesPage } from "./pages/schedules.js";
 
-const PAGES = new Map([["runs", runsPage], ["inbox", inboxPage], ["run", runPage]]);
+const PAGES = new Map([
+  ["overview", overviewPage],
+  ["runs", runsPage],
+  ["inbox", inboxPage],
+  ["schedules", schedulesPage],
+  ["run", runPage],
+]);
 const [header, trouble, main] = ["bar", "trouble", "page"].map((id) => document.getElementById(id));
 
 let shown = {};
@@ -26,17 +35,17 @@ async function update(signal) {
   if (signal.aborted) return;
   const error = page.reason;
   const stale = error?.passing && shown.hash === place.hash && shown.whole;
-  show(header, bar(place.page, inbox.value));
+  show(header, bar(place, inbox.value));
   show(trouble, stale && h("p", {}, `${error.message} What you see may be out of date.`));
   if (stale) return;
   const { title, content, news } = page.value ?? failure(error);
-  const subject = `${place.page} ${place.parameters.get("id")}`;
+  const subject = `${place.page} ${place.parameters.get("id")} ${place.parameters.get("cursor")}`;
+  const fresh = shown.subject && shown.subject !== subject;
+  const scrollBack = keepScroll(fresh);
   document.title = `${title} · Perdure`;
   show(main, h("div", { key: subject, class: "stack" }, content));
-  if (shown.subject && shown.subject !== subject) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
+  if (fresh) main.focus({ preventScroll: true });
+  scrollBack();
   if (shown.hash !== place.hash) revealTab();
   recoverFocus();
   shown = { hash: place.hash, subject, whole: !error };
@@ -45,7 +54,7 @@ async function update(signal) {
 
 async function load({ page, parameters }) {
   Object.assign(session, await get("session"));
-  return (PAGES.get(page) ?? runsPage)(parameters);
+  return (PAGES.get(page) ?? overviewPage)(parameters);
 }
 
 function failure(error) {

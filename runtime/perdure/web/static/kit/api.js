@@ -70,9 +70,11 @@ export async function ofHistory(path, run, parameters = {}, besides = null) {
   return answer;
 }
 
-export function post(command, id, fields) {
+export const post = (command, id, fields) => postTo(`run/${command}`, id, fields);
+
+export function postTo(path, id, fields) {
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(fields) };
-  return request(`run/${command}`, { id }, options).then(answerOf);
+  return request(path, { id }, options).then(answerOf);
 }
 
 export const bytes = async (path, parameters) => (await request(path, parameters)).blob();

@@ -2,7 +2,7 @@
 
 export function here() {
   const [, page, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  return { hash: location.hash, page: page || "runs", parameters: new URLSearchParams(query) };
+  return { hash: location.hash, page: page || "overview", parameters: new URLSearchParams(query) };
 }
 
 export function link(page, parameters = {}) {

@@ -1,57 +1,49 @@
-// The list of runs. It pages by cursor and counts nothing, so that it stays quick with a million.
+// The list of runs. It pages by cursor, so that it stays quick with a million.
 
 import { get } from "../kit/api.js";
 import { h } from "../kit/dom.js";
-import { amount } from "../kit/json.js";
-import { link, runLink, varied } from "../kit/route.js";
-import { badge, code, empty, pageLink, pager, table, tag, when } from "../kit/widgets.js";
-import { STATUSES, dollars, number, tone } from "../kit/words.js";
+import { link, varied } from "../kit/route.js";
+import { empty, pageLink, pager } from "../kit/widgets.js";
+import { STATUSES, tone } from "../kit/words.js";
+import { selectionBar } from "./selection.js";
+import { runTable } from "./table.js";
 
-const SINGLE = ["agent", "version", "parent", "forked_from", "cursor"];
+/** `newer` has the cursors of the pages before this one. The first page has none, and stands there as "first". */
+const PAGING = ["cursor", "newer"];
 
 export async function runsPage(parameters) {
-  const query = Object.fromEntries(SINGLE.map((name) => [name, parameters.get(name)]));
-  const [status, tags] = [parameters.getAll("status"), parameters.getAll("tag")];
-  const page = await get("runs", { ...query, status, tag: tags }).catch((error) => {
+  // The server gets every parameter, and refuses one that it would not apply.
+  const names = [...parameters.keys()].filter((name) => name !== "newer");
+  const page = await get("runs", Object.fromEntries(names.map((name) => [name, parameters.getAll(name)]))).catch((error) => {
     if (error.status !== 400) throw error;
     return { items: [], problem: error.message };
   });
+  const hint = parameters.has("search")
+    ? "Each word must start a word of a run's id, tags or input."
+    : "Names and tags must match exactly.";
   const nothing = String(parameters)
-    ? empty("No run matches", page.problem ?? "Names and tags must match exactly.",
-        h("a", { href: link("runs") }, "Clear the filters"))
+    ? empty("No run matches", page.problem ?? hint, h("a", { href: link("runs") }, "Clear the filters"))
     : empty("No runs yet", "They appear here as soon as they start.");
   const content = [
     h("div", { class: "heading" }, h("h1", {}, "Runs"), forms(parameters)),
-    h("nav", { class: "chips", "aria-label": "Filters" }, applied(parameters), statuses(status)),
-    h("section", { class: "card flush" }, page.items.length ? runTable(page.items) : nothing),
-    pager(
-      query.cursor && pageLink("Newest", { cursor: null }),
-      page.cursor && pageLink("Older", { cursor: page.cursor })),
+    h("nav", { class: "chips", "aria-label": "Filters" }, applied(parameters), statuses(parameters.getAll("status"))),
+    h("section", { class: "card flush" }, page.items.length ? runTable(page.items, { selectable: true }) : nothing),
+    pages(parameters, page.cursor),
+    selectionBar(page.items),
   ];
   return { title: "Runs", content };
 }
 
-export function runTable(runs) {
-  const columns = [
-    ["Run", (run) => [
-      h("a", { class: "id", href: runLink(run.id), "data-item": true }, run.id),
-      Object.entries(run.tags).map(([name, value]) => tag(`${name}=${value}`)),
-    ], "subject"],
-    ["Status", (run) => badge(run.status), "state"],
-    ["Agent", (run) => run.agent, "agent"],
-    ["Step", (run) => [code(run.step), why(run)], "where"],
-    ["Steps", (run) => number(run.usage.steps), "figure wide"],
-    ["Cost", (run) => amount(run.usage.cost_usd) > 0 && dollars(run.usage.cost_usd), "figure wide"],
-    ["Updated", (run) => when(run.updated_at), "figure"],
-  ];
-  return table(columns, runs, (run) => run.id, "runs");
+function pages(parameters, next) {
+  const [cursor, trail] = [parameters.get("cursor"), parameters.get("newer")?.split(".") ?? []];
+  const previous = trail.at(-1);
+  return pager(
+    cursor && pageLink("Newest", { cursor: null, newer: null }),
+    previous && pageLink("Newer", { cursor: previous === "first" ? null : previous, newer: trail.slice(0, -1).join(".") }),
+    next && pageLink("Older", { cursor: next, newer: [...trail, cursor ?? "first"].join(".") }));
 }
 
-function why({ status, reason }) {
-  return reason && status !== "completed" && h("span", { class: "why", title: reason.message }, reason.message);
-}
-
-const filtered = (changes) => varied({ ...changes, cursor: null });
+const filtered = (changes) => varied({ ...changes, cursor: null, newer: null });
 
 function statuses(chosen) {
   const chip = (text, on, status, style = "") =>
@@ -67,9 +59,9 @@ function statuses(chosen) {
 
 /** The other filters that are in force, each a link that takes it away. */
 function applied(parameters) {
-  return [...parameters].filter(([name]) => name !== "status" && name !== "cursor").map(([name, value]) => {
+  return [...parameters].filter(([name]) => name !== "status" && !PAGING.includes(name)).map(([name, value]) => {
     const href = filtered({ [name]: parameters.getAll(name).filter((each) => each !== value) });
-    const text = `${name.replace("_", " ")}: ${value}`;
+    const text = name === "in_doubt" && value === "true" ? "Unknown outcome" : `${name.replace("_", " ")}: ${value}`;
     return h("a", { key: text, class: "chip", href, "aria-current": "true", title: "Remove this filter" }, text, " ×");
   });
 }
@@ -85,8 +77,9 @@ function forms(parameters) {
     const input = h("input", { name, placeholder, "aria-label": placeholder, autocapitalize: "off", type: "search" });
     return h("form", { key: name, onsubmit }, input);
   };
-  return h("div", { class: "finders", role: "search" },
-    form("id", "Open a run by id", runLink),
+  const nameOf = (tag) => tag.split("=")[0];
+  const withTag = (text) => [...parameters.getAll("tag").filter((tag) => nameOf(tag) !== nameOf(text)), text];
+  return h("div", { class: "finders" },
     form("agent", "Agent", (agent) => filtered({ agent })),
-    form("tag", "Tag: name=value", (text) => filtered({ tag: [...new Set([...parameters.getAll("tag"), text])] })));
+    form("tag", "Tag: name=value", (text) => filtered({ tag: withTag(text) })));
 }

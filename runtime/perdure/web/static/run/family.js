@@ -4,7 +4,7 @@ import { get } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { link } from "../kit/route.js";
 import { empty, pager } from "../kit/widgets.js";
-import { runTable } from "../pages/runs.js";
+import { runTable } from "../pages/table.js";
 
 export async function family(run) {
   const sections = await Promise.all([
