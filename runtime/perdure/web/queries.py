@@ -25,7 +25,7 @@ WINDOW_EVENTS = 500
 LATEST_FAILED = 10
 
 _FILTERS = ("agent", "version", "parent", "forked_from", "search", "in_doubt")
-_GIVEN_ONCE = (*_FILTERS, "limit", "cursor", "token")
+_GIVEN_ONCE = (*_FILTERS, "limit", "cursor", "token", "id")  # A client may send the last two on every route.
 
 
 async def _session(request: Request) -> object:

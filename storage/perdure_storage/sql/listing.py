@@ -53,10 +53,10 @@ async def _runs(
         query, values = words.matching(db, rare)
         tests.append((f"key IN ({query})", values))
     # An expression keeps the planner from walking the column's index in place of the shorter one.
-    unindexed = " || ''" if rare or where.in_doubt else ""
+    shorter = rare or where.in_doubt
     equal = {
-        f"status{unindexed} = ?": status,
-        f"agent{unindexed} = ?": where.agent,
+        "status || '' = ?" if shorter else "status = ?": status,
+        "agent || '' = ?" if shorter or narrow else "agent = ?": where.agent,
         "version = ?": where.version,
         "parent = ?": where.parent,
         "origin = ?": where.origin,

@@ -39,16 +39,17 @@ async function update(signal) {
   show(trouble, stale && h("p", {}, `${error.message} What you see may be out of date.`));
   if (stale) return;
   const { title, content, news } = page.value ?? failure(error);
-  const subject = `${place.page} ${place.parameters.get("id")} ${place.parameters.get("cursor")}`;
-  const fresh = shown.subject && shown.subject !== subject;
+  const subject = `${place.page} ${place.parameters.get("id")}`;
+  const cursor = place.parameters.get("cursor");
+  const fresh = shown.subject && (shown.subject !== subject || shown.cursor !== cursor);
   const scrollBack = keepScroll(fresh);
   document.title = `${title} · Perdure`;
   show(main, h("div", { key: subject, class: "stack" }, content));
-  if (fresh) main.focus({ preventScroll: true });
+  if (fresh && !main.querySelector("input:focus")) main.focus({ preventScroll: true });
   scrollBack();
   if (shown.hash !== place.hash) revealTab();
   recoverFocus();
-  shown = { hash: place.hash, subject, whole: !error };
+  shown = { hash: place.hash, subject, cursor, whole: !error };
   return news;
 }
 

@@ -9,7 +9,7 @@ import { selectionBar } from "./selection.js";
 import { runTable } from "./table.js";
 
 /** `newer` has the cursors of the pages before this one. The first page has none, and stands there as "first". */
-const PAGING = ["cursor", "newer"];
+const NOT_FILTERS = ["cursor", "newer", "id", "token"];
 
 export async function runsPage(parameters) {
   // The server gets every parameter, and refuses one that it would not apply.
@@ -59,7 +59,7 @@ function statuses(chosen) {
 
 /** The other filters that are in force, each a link that takes it away. */
 function applied(parameters) {
-  return [...parameters].filter(([name]) => name !== "status" && !PAGING.includes(name)).map(([name, value]) => {
+  return [...parameters].filter(([name]) => name !== "status" && !NOT_FILTERS.includes(name)).map(([name, value]) => {
     const href = filtered({ [name]: parameters.getAll(name).filter((each) => each !== value) });
     const text = name === "in_doubt" && value === "true" ? "Unknown outcome" : `${name.replace("_", " ")}: ${value}`;
     return h("a", { key: text, class: "chip", href, "aria-current": "true", title: "Remove this filter" }, text, " ×");
