@@ -94,6 +94,13 @@ class Store(Protocol):
     async def reap(self) -> int:
         """Free the runs of dead owners, counting a death for each. Returns how many."""
 
+    @property
+    def locked_out(self) -> bool:
+        """Whether the database has come to need a key that this store lacks. Then only `release` works."""
+
+    async def release(self, keep: Collection[str]) -> None:
+        """Free this owner's runs, but for those in `keep`, and count no death."""
+
     async def wake(self, wants: Sequence[Want], status: str, reasons: Collection[str] | None) -> None:
         """Make due the unowned runs that have this status for one of these reasons, or with None for any."""
 

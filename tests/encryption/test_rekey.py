@@ -7,7 +7,8 @@ import signal
 
 import pytest
 
-from perdure import Done, StorageError, tool
+from perdure import Done, NotApplied, StorageError, tool
+from perdure.core.events import RunRecovered
 from perdure_storage.keys import generate, parse
 from perdure_storage.sql import rekey
 from support import marked
@@ -156,7 +157,52 @@ async def test_a_rotation_beside_live_workers_one_of_which_lacks_the_key(databas
     async with runtime_of(stranded, database=database, keys=[NEW]) as runtime:
         counts["stranded"] = await result(await runtime.get("stranded"))
         assert (await runtime.doctor()).problems == []
+    assert marked.sql(database, "SELECT run FROM events WHERE kind = $1", RunRecovered.kind) == []
     assert sorted(made) == sorted((run_id, n) for run_id, total in counts.items() for n in range(total))
+
+
+@pytest.mark.parametrize(
+    "keys", [pytest.param([], marks=pytest.mark.slow), [OLD]], ids=["no key", "the old key"]
+)
+async def test_a_worker_that_lacks_the_key_frees_each_run_once_its_writes_have_ended(database, keys):
+    made, thinking, paying = [], Latch(), Latch()
+
+    @tool
+    async def pay() -> str:
+        await paying()
+        made.append("paid")
+        return "paid"
+
+    @pay.reconcile
+    async def look_up() -> str:
+        if not made:
+            raise NotApplied
+        return "found"
+
+    async def think(ctx):
+        if ctx.deps == "lacking":
+            await thinking()
+        return ctx.deps
+
+    async def write(ctx):
+        return await ctx.call(pay)
+
+    agents = agent_of(think, "thinker"), agent_of(write, "writer")
+    async with runtime_of(*agents, database=database, keys=keys, deps="lacking") as lacking:
+        for agent in agents:
+            await lacking.start(agent, {}, run_id=agent.name)
+        await thinking.reached()
+        await paying.reached()
+        owner = "SELECT owner FROM runs WHERE id = 'writer'"
+        before = marked.sql(database, owner)
+        async with runtime_of(*agents, database=database, keys=[NEW, OLD], deps="ready") as ready:
+            await ready.rekey()
+            assert await result(await ready.get("thinker")) == "ready"
+            assert marked.sql(database, owner) == before
+            paying.open()
+            assert await result(await ready.get("writer")) == "found"
+    assert made == ["paid"]
+    assert marked.sql(database, "SELECT run FROM events WHERE kind = $1", RunRecovered.kind) == []
 
 
 @pytest.mark.parametrize("keys", [[], [OLD], [OLD, NEW]], ids=["no key", "the old key", "both"])

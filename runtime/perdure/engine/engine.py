@@ -117,6 +117,8 @@ class Engine:
         if self._writes:
             await asyncio.wait(self._writes)
         await self.supervisor.stop(HALT_SECONDS)
+        if self.registry.newest:
+            await self.owned.hand_over()
 
     @property
     def closing(self) -> bool:

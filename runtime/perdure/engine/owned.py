@@ -1,6 +1,7 @@
 """Keeps one actor for each run that this process owns."""
 
 import asyncio
+import contextlib
 import time
 
 from perdure.core import events as e
@@ -22,6 +23,7 @@ from perdure.stored.retry import patiently
 from perdure.values import blobs
 from perdure.working.draft import Draft
 from perdure_actors import Restart, Supervisor
+from perdure_storage.errors import StorageError
 from perdure_storage.records import Commit, NewRun, Post, Stored
 
 _DEFAULT_RESTART = Restart()
@@ -49,11 +51,14 @@ class OwnedRuns:
         self._scheduler, self._feed, self._wakeup = scheduler, feed, wakeup
         self._limiters = Limiters(services.stopwatch)
         self._late = asyncio.Lock()
+        self._kept: set[str] | None = None
+        """The runs that the last `hand_over` could not free, or None if we may have taken others since."""
 
     def adopt(
         self, run_id: str, agent: str, version: int, *, admitted: bool, stored: Stored | None = None
     ) -> RunActor:
         """See that a run which we own has an actor. If `admitted`, a slot has been reserved for it."""
+        self._kept = None
         if old := self.actors.get(run_id):
             if old.still_owns(self._store.owner, newly_claimed=bool(stored or admitted)):
                 self._scheduler.give_back(agent, admitted)
@@ -94,6 +99,22 @@ class OwnedRuns:
         actor = self.adopt(new.id, new.agent, run.version, admitted=True)
         if found is None:
             actor.seed(run, key, draft, new.tags)
+
+    async def hand_over(self) -> None:
+        """If this process has come to lack the database's key, free its runs for workers that have it.
+
+        Call it again and again. A run is freed only once its actor has gone and its writes have ended,
+        because its next owner takes it that no attempt is still under way.
+        """
+        if not self._store.locked_out:
+            return
+        for actor in self.actors.values():
+            actor.notify()  # It fails to read its inbox, and so stops.
+            self._supervisor.hurry(actor)
+        if (busy := {*self.actors, *self._tasks.writing.values()}) != self._kept:
+            with contextlib.suppress(StorageError):
+                await self._store.release(busy)
+                self._kept = busy
 
     # What actors report
 

@@ -107,6 +107,7 @@ class Poller:
 
     async def _reap(self) -> None:
         await asyncio.sleep(REAP_SECONDS)
+        await self._owned.hand_over()
         if await self._store.reap():
             self._scheduler.expect_suspects()
             self._wakeup.wake()

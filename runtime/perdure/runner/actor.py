@@ -81,7 +81,7 @@ class RunActor(Actor[Message]):
         self._live = Live(max_restarts=restart.max_restarts, admitted=admitted)
         if code := services.registry.newest.get(agent):
             self._live.queue = code.queue
-        self._record = RunRecord(services.store, services.clock, run_id, self._live)
+        self._record = RunRecord(services.store, services.clock, run_id, self._live, tasks.writing)
         self._attempts = Attempts(services, tasks, limiters, self._record, self.mailbox.send)
         self._stepper = Stepper(services, tasks, self._record, self.mailbox.send, self._attempts)
         self._alarm = Alarm(services.clock, self.look_again)
@@ -152,7 +152,7 @@ class RunActor(Actor[Message]):
             elif record.outdated:
                 await record.load()
             self._times_calls |= bool(record.run.open)
-            running = frozenset(self._tasks.writing.intersection(record.run.open))
+            running = frozenset(self._tasks.writing.keys() & record.run.open)
             await self._turn([Loaded(record.deaths, self._services.store.death_is_certain, running)])
         except Disowned:
             self._working, self._disowned = False, True

@@ -76,7 +76,7 @@ class Attempt:
         self.tidies = False
         """Whether it has succeeded, and its tool has something to do once that is on disk."""
         if not self.harmless:
-            self._tasks.writing.add(op.id)
+            self._tasks.writing[op.id] = record.run_id
         self._task = self._tasks.start(self._run(op.arguments, op.started_at), context)
 
     @property
@@ -198,7 +198,7 @@ class Attempt:
         if self._watchdog.armed:
             self._watchdog.set(None)
         if not self.harmless:
-            self._tasks.writing.discard(self._intent.id)
+            self._tasks.writing.pop(self._intent.id, None)
         self._reporter.flush()
         # An abandoned thread keeps its place in the limit until it returns.
         if (limiter := self._limiter) and self._thread_end:

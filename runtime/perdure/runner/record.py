@@ -8,7 +8,7 @@ any but a signal, can refuse the retried commit, so a flood of signals cannot st
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 
 from perdure.core import events as e
 from perdure.core import fold
@@ -38,7 +38,9 @@ class Disowned(Exception):
 class RunRecord:
     run: RunState
 
-    def __init__(self, store: Store, clock: Clock, run_id: str, live: Live) -> None:
+    def __init__(
+        self, store: Store, clock: Clock, run_id: str, live: Live, writing: Mapping[str, str]
+    ) -> None:
         self.run_id = run_id
         self.owner = store.owner
         self.evicted = False
@@ -61,6 +63,7 @@ class RunRecord:
         """When the run was last read from disk."""
         self._store = store
         self._clock = clock
+        self._writing = writing
         self.live = live
 
     def seed(self, run: RunState, key: int, tags: Mapping[str, str]) -> None:
@@ -162,9 +165,15 @@ class RunRecord:
         return True
 
     async def _fetch(self, known: int | None = None) -> Stored | None:
-        def fetch() -> Awaitable[Stored | None]:
-            self.as_of = self._clock.now()
-            return self._store.load(self.run_id) if known is None else self._store.load(self.run_id, known)
+        async def fetch() -> Stored | None:
+            self.as_of, store = self._clock.now(), self._store
+            try:
+                return await (store.load(self.run_id) if known is None else store.load(self.run_id, known))
+            except StorageError:
+                # Leave the run to a worker that has the key, but cut no write short.
+                if store.locked_out and self.run_id not in self._writing.values():
+                    raise Disowned from None
+                raise
 
         return await patiently(fetch)
 

@@ -24,8 +24,8 @@ class Tasks:
         """Short tasks that `close` waits for before it cancels them."""
         self.unstoppable: set[threading.Event] = set()
         """For each write that is running in a thread, what will be set when it has ended."""
-        self.writing: set[str] = set()
-        """The ids of the writes that are being attempted, whether or not their runs are still ours."""
+        self.writing: dict[str, str] = {}
+        """For the id of each write that is being attempted, its run's, even if that is no longer ours."""
 
     def start(
         self, work: Coroutine[Any, Any, T], context: contextvars.Context | None = None

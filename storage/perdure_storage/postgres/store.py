@@ -133,6 +133,14 @@ class PostgresStore(SqlStore):
     def _write_alone(self, work: Work[T], run_id: str | None = None) -> Awaitable[T]:
         return self._write(locks.Alone(work, run_id))
 
+    async def _write_without_keys(self, work: Work[None]) -> None:
+        # On a session of its own, since a batch fails as a whole for lack of a key.
+        async with Connection.opening(self.address, fsync=self._fsync) as db:
+            await formats.join(db, write=True)
+            async with db.transaction():
+                await work(db)
+            await db.close()
+
     async def _read(self, work: Work[T]) -> T:
         result: T = await self._reads.submit(work)
         return result

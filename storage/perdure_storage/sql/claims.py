@@ -105,6 +105,15 @@ async def free(db: Session, dead: Collection[int]) -> int:
     return await db.run(sql, *dead)
 
 
+async def release(db: Session, owner: int, keep: Collection[str]) -> None:
+    """Release a live owner's runs, but for those in `keep`. It touches no payload, so it needs no key."""
+    owned_ = await db.rows("SELECT key, id FROM runs WHERE owner = ? ORDER BY key", owner)
+    await db.run_many(
+        "UPDATE runs SET owner = NULL, wake_at = 0 WHERE key = ? AND owner = ?",
+        [(key, owner) for key, run_id in owned_ if run_id not in keep],
+    )
+
+
 async def wake(db: Session, wants: Sequence[Want], status: str, reasons: Collection[str] | None) -> None:
     for_reason = "" if reasons is None else f"AND reason IN ({marks(reasons)})"
     await db.run_many(

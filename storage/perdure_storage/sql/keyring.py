@@ -27,6 +27,8 @@ class Keyring:
         self.keys = keys
         self.name = name
         self.latest: Cipher | None = None
+        self.locked_out = False
+        """Whether the keys did not fit the setting when a transaction last read it."""
 
     @property
     def would_turn_on(self) -> bool:
@@ -54,7 +56,12 @@ class Keyring:
 
             await db.exclude_writers()
             setting = await _setting(db) or await rekey.turn_on(db, self.keys, self.name)
-        db.cipher = self.cipher_for(setting)
+        try:
+            db.cipher = self.cipher_for(setting)
+        except StorageError:
+            self.locked_out = True
+            raise
+        self.locked_out = False
 
     def around(self, work: Work[T], *, writing: bool = False) -> Work[T]:
         async def entered(db: Session) -> T:

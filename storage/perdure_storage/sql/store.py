@@ -76,6 +76,10 @@ class SqlStore(ABC):
         """Run `work` on one consistent snapshot."""
 
     @abstractmethod
+    async def _write_without_keys(self, work: Work[None]) -> None:
+        """Run `work` in a transaction of its own, whatever keys the database calls for."""
+
+    @abstractmethod
     async def _dead(self, owners: list[int]) -> list[int]:
         """Those of `owners` that no longer hold their lock."""
 
@@ -126,6 +130,10 @@ class SqlStore(ABC):
     async def reap(self) -> int:
         dead = await self._dead(await self._owners())
         return await self._write(lambda db: claims.free(db, dead)) if dead else 0
+
+    async def release(self, keep: Collection[str]) -> None:
+        owner = self.owner
+        await self._write_without_keys(lambda db: claims.release(db, owner, keep))
 
     async def wake(self, wants: Sequence[Want], status: str, reasons: Collection[str] | None) -> None:
         if (reasons is None or reasons) and await self.runs(Filter([status], limit=1)):
@@ -326,6 +334,10 @@ class SqlStore(ABC):
     @property
     def cipher(self) -> "Cipher | None":
         return self._keyring.latest
+
+    @property
+    def locked_out(self) -> bool:
+        return self._keyring.locked_out
 
     async def encryption(self) -> Encryption | None:
         if not self._keyring.keys:

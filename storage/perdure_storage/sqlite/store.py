@@ -265,6 +265,13 @@ class SqliteStore(SqlStore):
 
         return await self._writer.call(transact)
 
+    async def _write_without_keys(self, work: Work[None]) -> None:
+        def transact(db: sqlite3.Connection) -> None:
+            with self._writing(db):
+                self._writer.transact(db, work)
+
+        await self._writer.call(transact)
+
     async def _read(self, work: Work[T]) -> T:
         work = self._keyring.around(work)
 
