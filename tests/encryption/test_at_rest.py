@@ -1,12 +1,15 @@
 """What can be read in a database, with keys and without."""
 
+import asyncio
+import threading
+
 import pytest
 
 from perdure import Conflict, Retention
 from perdure.web import inspector
 from perdure_storage import transfer
 from perdure_storage.keys import generate
-from perdure_storage.sql import payloads
+from perdure_storage.sql import memory, payloads
 from support import marked
 from support.marked import Customer, found, sql, word
 from support.postgres import fresh_database
@@ -98,6 +101,24 @@ async def test_a_backup_parks_its_runs_and_a_copy_goes_on(path, tmp_path):
             await run.answer((await run.pending())[0].id, "yes")
             assert await result(run) == "yes"
             assert (await runtime.doctor()).problems == []
+
+
+async def test_a_memory_search_holds_up_neither_the_loop_nor_other_reads(database, monkeypatch):
+    scanning, go_on, any_of = threading.Event(), threading.Event(), memory.any_of
+
+    def held(words):
+        scanning.set()
+        assert go_on.wait(30)
+        return any_of(words)
+
+    monkeypatch.setattr(memory, "any_of", held)
+    async with runtime_of(database=database, keys=[KEY]) as runtime:
+        await runtime.memory.put("ann", "likes", "tea")
+        search = asyncio.ensure_future(runtime.memory.search("ann", "tea"))
+        assert await asyncio.to_thread(scanning.wait, 30)
+        assert (await runtime.memory.get("ann", "likes")).value == "tea"
+        go_on.set()
+        assert [each.value for each in await search] == ["tea"]
 
 
 async def test_the_inspector_shows_plain_text(path):

@@ -1,13 +1,19 @@
 """Storing and reading memories. Each database has its own code to search those that are not encrypted."""
 
+import asyncio
 import contextlib
 import sqlite3
 from collections.abc import Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from perdure_storage.records import MemoryRow
 from perdure_storage.sql import payloads
 from perdure_storage.sql.session import Rows, Session
+
+if TYPE_CHECKING:
+    from perdure_storage.cipher import Cipher
 
 COLUMNS = "m.scope, m.name, m.text, m.body, m.at"
 
@@ -38,11 +44,31 @@ async def newest(db: Session, scope: str, limit: int) -> list[MemoryRow]:
     return _intact(db, await db.rows(sql, scope, limit))
 
 
-async def scan(db: Session, scope: str, words: Sequence[str], limit: int) -> list[MemoryRow]:
-    """Search encrypted memories, through an index of the scope that is made in memory and thrown away."""
-    found = _intact(
-        db, await db.rows(f"SELECT {COLUMNS} FROM memories m WHERE scope = ? ORDER BY key", scope)
-    )
+@dataclass
+class SealedScope:
+    """A scope's rows as they are stored, with the cipher of the transaction that read them."""
+
+    rows: Rows
+    cipher: "Cipher | None"
+
+
+async def sealed_scope(db: Session, scope: str) -> SealedScope:
+    sql = f"SELECT {COLUMNS} FROM memories m WHERE scope = ? ORDER BY key"
+    return SealedScope(await db.rows(sql, scope), db.cipher)
+
+
+async def scan(scope: SealedScope, words: Sequence[str], limit: int) -> list[MemoryRow]:
+    """Search encrypted memories on a thread of its own, which holds up neither the loop nor other reads."""
+    thread = ThreadPoolExecutor(1, "perdure-search")
+    try:
+        return await asyncio.get_running_loop().run_in_executor(thread, _scan, scope, words, limit)
+    finally:
+        thread.shutdown(wait=False)
+
+
+def _scan(scope: SealedScope, words: Sequence[str], limit: int) -> list[MemoryRow]:
+    """Through an index that is made in memory and thrown away."""
+    found = _intact(scope, scope.rows)
     with contextlib.closing(sqlite3.connect(":memory:")) as index:
         index.execute("PRAGMA temp_store = MEMORY")
         index.execute("CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'porter unicode61')")
@@ -56,12 +82,12 @@ def any_of(words: Sequence[str]) -> str:
     return " OR ".join('"' + word.replace('"', '""').replace("\0", " ") + '"' for word in words)
 
 
-def _opened(db: Session, row: Sequence[Any]) -> MemoryRow:
+def _opened(db: payloads.Transaction, row: Sequence[Any]) -> MemoryRow:
     scope, name, text, body, at = row
     text, body = payloads.MEMORY_TEXT.open(db, text, scope, name), payloads.MEMORY.open(db, body, scope, name)
     return MemoryRow(scope, name, text, body, at)
 
 
-def _intact(db: Session, rows: Rows) -> list[MemoryRow]:
+def _intact(db: payloads.Transaction, rows: Rows) -> list[MemoryRow]:
     """One damaged memory must not fail every search of its scope. `doctor` reports it."""
     return [memory for row in rows if (memory := _opened(db, row)).body is not payloads.DAMAGED]

@@ -278,9 +278,14 @@ class SqlStore(ABC):
             return await self._read(lambda db: memory.newest(db, scope, limit))
         if not words:
             return []
-        return await self._read(
-            lambda db: (memory.scan if db.cipher else self._search)(db, scope, words, limit)
-        )
+
+        async def search(db: Session) -> list[MemoryRow] | memory.SealedScope:
+            return await (
+                memory.sealed_scope(db, scope) if db.cipher else self._search(db, scope, words, limit)
+            )
+
+        found = await self._read(search)
+        return found if isinstance(found, list) else await memory.scan(found, words, limit)
 
     async def aged(self, until: float, after: int, limit: int) -> list[Aged]:
         return await self._read(lambda db: upkeep.aged(db, until, after, limit))
