@@ -180,7 +180,7 @@ async def test_no_identifier_stays_and_other_customers_lose_nothing(database, tm
         assert (await runtime.doctor()).ok  # Bob's run shared an artifact with the erased one.
 
 
-async def test_no_page_keeps_a_copy_of_rows_that_lay_among_others(path, monkeypatch):
+async def test_no_page_keeps_a_copy_of_rows_that_lay_among_others(path, monkeypatch, caplog):
     monkeypatch.setattr("perdure.upkeep.erase.ALWAYS_COMPACT_BYTES", 0)
     async with runtime_of(database=path) as runtime:
         for n in range(300):
@@ -188,9 +188,13 @@ async def test_no_page_keeps_a_copy_of_rows_that_lay_among_others(path, monkeypa
             name = hashlib.sha256(bytes(n)).hexdigest()[:6] + who
             await runtime.start(ask.bind(f"{who} " * (n % 17 + 1)), run_id=name, tags={"customer": who})
             await runtime.memory.put(who, name, who)
-        assert not (await runtime.erase(tags=ANN, memory=[WORD])).compacted
+        report = await runtime.erase(tags=ANN, memory=[WORD])
+        assert not report.compacted
+        assert "compact=True" in report.warning
+        assert report.warning in caplog.text
         schema, runs = set(sql(path, "SELECT sql FROM sqlite_master")), await ids(runtime)
-        assert (await runtime.erase(tags=ANN, compact=True)).compacted
+        report = await runtime.erase(tags=ANN, compact=True)
+        assert (report.compacted, report.warning) == (True, None)
         assert traces(marked.raw(path)) == []
         assert (set(sql(path, "SELECT sql FROM sqlite_master")), await ids(runtime)) == (schema, runs)
         assert len(runs) == 200
@@ -402,6 +406,17 @@ def test_from_blocking_code_and_the_command_line(path):
     assert "Erased 1 run," in output_of(run_python(*erase, "--tag", "customer=b"))
     assert json.loads(output_of(run_python(*erase, "c", "--json")))["runs"] == ["c"]
     assert traces(marked.raw(path)) == []
+
+
+def test_the_command_warns_of_fragments_even_beside_json(path):
+    with SyncRuntime(path) as client:
+        client.start("clerk", {"secret": WORD}, run_id="a")
+    sql(path, "CREATE TABLE ballast AS SELECT zeroblob(9000000) AS body")
+    erase = "-m", "perdure", "erase", "--db", path, "a"
+    warned = run_python(*erase, "--json")
+    assert "--compact" in json.loads(output_of(warned))["warning"]
+    assert warned.stderr.count("may still be readable") == 1
+    assert run_python(*erase, "--compact").stderr == ""
 
 
 async def test_a_released_database_is_erased_from_and_keeps_its_guards(path):

@@ -113,9 +113,8 @@ async def erase(
             f" {count(len(report.schedules), 'schedule')} and {count(report.memories, 'memory item')}."
         )
         output.table([Column("Kept"), Column("Why", prose=True, whole=True)], map(list, report.kept.items()))
-        if not (dry_run or report.compacted):
-            remedy = "VACUUM FULL on the server" if is_address(required(db)) else "--compact"
-            output.remark(f"Unused space in the files may keep fragments. {remedy} clears it.", "yellow")
+    if report.warning:
+        output.remark(f"Warning: {report.warning}", "yellow")
     return Code.FAILED if report.kept else Code.OK
 
 

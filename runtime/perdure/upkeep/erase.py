@@ -6,6 +6,7 @@ after those that are found through it. So the same call always finds what an int
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +29,8 @@ from perdure.values.text import checked_name
 from perdure_storage.records import NOTICE_TAG, Filter, RunRow, ScheduleRow
 from perdure_storage.store import Store
 
+_log = logging.getLogger("perdure.storage")
+
 BATCH_MEMORIES = 500
 ALWAYS_COMPACT_BYTES = 8 * 2**20
 """A database up to this size is rewritten so quickly that nobody need ask for it."""
@@ -37,13 +40,18 @@ RETRY_SECONDS = 0.05
 
 _CANCEL = m.Cancel(Reason("cancelled", "The run is being erased."))
 _IN_USE = "A worker has not let go of it yet. Erase again."
+_FRAGMENTS = (
+    "Pieces of the erased data may still be readable in unused parts of the database's files. To clear them"
+    " on SQLite, erase again with compact=True (--compact). On PostgreSQL, run VACUUM FULL ANALYZE."
+)
 
 
 class Erased(Struct, frozen=True):
     """The ids of the `runs` and `schedules` that went, and how many `memories` did.
 
     `kept` gives a reason for each run that had to stay, and for each other run that is known to hold copies.
-    Unless it was `compacted`, unused parts of the database's files may still hold fragments.
+    Unless it was `compacted`, unused parts of the database's files may still hold fragments, and
+    `warning` says how to clear them.
     """
 
     runs: list[str]
@@ -51,6 +59,7 @@ class Erased(Struct, frozen=True):
     schedules: list[str]
     memories: int
     compacted: bool
+    warning: str | None
 
 
 async def erase(
@@ -73,12 +82,14 @@ async def erase(
     runs = _Runs(engine, free_ids, dry_run)
     await runs.erase(tags, ids)
     memories = await _erase_memories(store, scopes, dry_run)  # Last, so that no run adds another.
-    compacted = False
+    compacted, warning = False, None
     if not dry_run:
         await store.erase_ids(ids, free_ids)
         compacted = await store.compact(math.inf if compact else ALWAYS_COMPACT_BYTES)
         await store.reclaim()
-    return Erased(runs.gone, runs.copies() | runs.kept, schedules, memories, compacted)
+        if not compacted:
+            _log.warning(warning := _FRAGMENTS)
+    return Erased(runs.gone, runs.copies() | runs.kept, schedules, memories, compacted, warning)
 
 
 def _names(given: Iterable[str] | None, what: str) -> list[str]:
