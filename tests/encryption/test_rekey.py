@@ -1,7 +1,6 @@
 """Encrypting a database that had no keys, and rotating a key."""
 
 import asyncio
-import itertools
 import random
 import signal
 
@@ -85,18 +84,20 @@ async with opened(argv[0], agents=(), fsync=False, keys=parse(None)) as store:
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)  # It starts a process for each commit.
 @pytest.mark.parametrize("before", [[], [OLD]], ids=["from plain", "from a key"])
 async def test_a_rekey_killed_after_each_commit_loses_nothing(database, before, monkeypatch):
     async with worker(database, before) as runtime:
         await marked.plant(runtime, "ann")
     monkeypatch.setenv("PERDURE_KEYS", ",".join([NEW, *before]))
-    for commits in itertools.count(1):
+    for commits in range(1, 100):
         with process(KILLED, database, commits) as child:
-            if (code := await asyncio.to_thread(child.wait)) == 0:
+            if (code := await asyncio.to_thread(child.wait, 120)) == 0:
                 break
         assert code == -signal.SIGKILL
         async with worker(database, None) as runtime:
             await require_whole(runtime)
+    assert code == 0
     assert commits > 15
     assert found(database, "ann") == set()
     async with worker(database, [NEW]) as runtime:
