@@ -7,13 +7,12 @@ import logging
 import pytest
 
 from perdure import InvalidValue, Runtime, StorageError, SyncRuntime
-from perdure_storage.keys import generate
 from support import marked
 from support.marked import Customer, found, word
 from support.programs import output_of, run_python
 from support.runs import idle, runtime_of
 
-KEY, OTHER = generate(), generate()
+KEY, OTHER = (base64.urlsafe_b64encode(bytes([n]) * 32).decode() for n in (1, 2))  # The same in each worker.
 
 
 @pytest.mark.parametrize(
