@@ -68,11 +68,13 @@ class ToolOptions:
     ) -> Tool[..., Any]:
         """A tool of `function(call, /, **arguments)`, whose arguments `schema` describes."""
         options = {"name": prefix + name, **self[name]}
-        approval, reconcile, compensate = (options.pop(key, None) for key in ("approval", *_COMPANIONS))
-        made: Tool[..., Any] = tool(**options)(function)
+        approval, once, reconcile, compensate = map(options.get, ("approval", "once", *_COMPANIONS))
+        made: Tool[..., Any] = _decorator(options)(function)
         code = code_of(made)
         code.signature = signature = Described(function, code.name, schema)
         code.approval = Companion(approval, signature) if callable(approval) else bool(approval)
+        if once:
+            code.once = Companion(once, signature)
         if reconcile:
             code.reconcile = Companion(reconcile, signature)
         if compensate:
@@ -91,7 +93,11 @@ def _check(name: str, options: Mapping[str, Any]) -> None:
             raise TypeError(f"{option} takes a plain function, not {function!r}.")
         if options.get("effect") == "read":
             raise TypeError(f"{name} is a read, so there is nothing to {option}. Is it really a write?")
-    # What depends on the tool's parameters is checked when it is built.
-    tool(**{key: value for key, value in options.items() if key not in ("approval", "name", *_COMPANIONS)})(
-        lambda: None
-    )
+    _decorator({**options, "name": "unnamed"})(lambda: None)
+
+
+def _decorator(options: Mapping[str, Any]) -> Any:
+    """`@tool` with these options, less the functions over the tool's parameters, which `build` adds."""
+    own = {key: value for key, value in options.items() if key not in _COMPANIONS}
+    tool(**own)  # It checks how the options go together.
+    return tool(**own | {"approval": bool(own.get("approval")), "once": None})
