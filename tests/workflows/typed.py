@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn, assert_type
 
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
 from perdure import (
     Agent,
     Bound,
@@ -18,6 +20,7 @@ from perdure import (
     tool,
     workflow,
 )
+from perdure.sql import transaction
 from perdure.testing import crash_test
 
 
@@ -30,6 +33,33 @@ async def look(call: Call[bytes], what: str) -> int:
 @tool(not_applied=ConnectionError)
 def send(to: str, *, urgent: bool = False) -> bytes:
     return b""
+
+
+@tool
+async def pay(call: Call, cents: int) -> str:
+    return str(call.deps.bank)
+
+
+Json = dict[str, Any]
+
+
+@tool(effect="read")
+async def search(query: Json) -> Json:
+    return query
+
+
+@transaction(create_async_engine("postgresql+asyncpg://"))
+async def book(connection: AsyncConnection, call: Call, cents: int) -> int:
+    return cents
+
+
+async def with_types_left_open() -> None:
+    assert_type(await pay(5), str)
+    assert_type(await book(5), int)
+    assert_type(await search({}), Json)
+    await pay("five")  # type: ignore[arg-type]
+    await book("five")  # type: ignore[arg-type]
+    await search("five")  # type: ignore[arg-type]
 
 
 tool(not_applied=(ConnectionError, KeyError))

@@ -1,7 +1,7 @@
 """What a running tool can know and say."""
 
 import math
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, Protocol, TypeAlias
 
 from msgspec import Raw
 from typing_extensions import TypeVar
@@ -12,7 +12,9 @@ from perdure.values.text import remark
 from perdure_storage.records import Usage
 from perdure_storage.store import Store
 
-Deps = TypeVar("Deps", default=Any, covariant=True)
+_Unstated: TypeAlias = Any
+"""With a plain `Any` here, mypy would not choose among `@tool`'s overloads for a bare `Call`."""
+Deps = TypeVar("Deps", default=_Unstated, covariant=True)
 
 
 class Reporter(Protocol):
