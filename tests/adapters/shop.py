@@ -37,6 +37,8 @@ class Shop:
     instructions: str = "You work for a shop."
     gated: bool = False
     reconciled: bool = False
+    guarded: bool = False
+    """An order is refunded once in all, and only finance may approve that."""
     mishaps: dict[str, str] = field(default_factory=dict)
     """By write: "refuse" or "hang" before it is applied, or "lose" its answer or "die" afterwards."""
 
@@ -68,6 +70,8 @@ class Shop:
         options = {"lookup": {"effect": "read"}, "refund": {"compensate": self._take_back}}
         if self.gated:
             options["refund"]["approval"] = lambda cents: cents > 5000
+        if self.guarded:
+            options["refund"] |= {"approval": True, "approvers": "finance", "once": lambda order_id: order_id}
         if self.reconciled:
             options["refund"] |= {"reconcile": self._find, "settle": 0}
             options["email"] = {"reconcile": self._find, "settle": 0}

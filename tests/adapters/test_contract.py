@@ -10,7 +10,7 @@ import pytest
 from adapters.provider import results
 from adapters.shop import Shop
 from adapters.workers import RUN_ID, work
-from perdure import Budget, Runtime
+from perdure import Budget, Runtime, SyncRuntime
 from support.provider import Refuses, Says
 from support.world import KILLED
 
@@ -138,6 +138,42 @@ async def test_a_prompt_edited_while_the_run_waits_disturbs_nothing(shop, provid
     await require_done(shop, path)
     assert (world.done(), provider.asked(PROMPT)) == (["email ann", "refund o-17 6000"], [1, 1, 1])
     assert "a better shop" in json.dumps(provider.requests[-1])
+
+
+@drivers()
+async def test_a_waiting_run_is_rehearsed_and_a_finished_one_replayed(shop, provider, world, database):
+    shop.gated = True
+    provider.script[PROMPT] = [calls(EMAIL), calls(refund()), DONE]
+    await work(shop, database, PROMPT)
+    agent = shop.adapter.build(shop)
+    report = await Runtime(database, agents=[agent]).check(rehearse=True)
+    assert (report.checked, report.ok) == (1, True), report
+    assert (world.done(), provider.asked(PROMPT)) == (["email ann"], [1, 1, 0])
+    async with Runtime(database, agents=[agent], durability="process") as runtime:
+        run = await runtime.get(RUN_ID)
+        await run.approve((await run.pending())[0].id)
+        await run.result()
+        replay = await run.replay()
+    assert replay.matches, str(replay)
+    assert (world.done(), provider.asked(PROMPT)) == (["email ann", "refund o-17 8900"], [1, 1, 1])
+
+
+@drivers()
+def test_once_and_approvers_hold_across_the_runs_of_a_sync_runtime(shop, provider, world, path):
+    shop.guarded = True
+    provider.script[PROMPT] = [calls(refund()), DONE]
+    agent = shop.adapter.build(shop)
+    with SyncRuntime(path, agents=[agent], durability="process") as runtime:
+        first = runtime.start(agent, shop.adapter.state(PROMPT))
+        first.wait_idle()
+        [request] = first.pending()
+        assert request.approvers == "finance"
+        first.approve(request.id, roles=["finance"])
+        first.result()
+        second = runtime.start(agent, shop.adapter.state(PROMPT))
+        assert second.wait_idle().status == "completed"
+    assert world.done() == ["refund o-17 8900"]
+    assert results(provider.requests[-1]) == ["did refund o-17 8900"]
 
 
 @drivers(every_protocol=True)

@@ -62,6 +62,8 @@ class AgentCode:
     """The agents that are registered with it."""
     require_fit: Callable[[RunState, Mapping[str, bytes]], None] | None = None
     """For `check`: given a run and its large values, raises `IncompatibleCode` if the agent objects."""
+    for_replay: Callable[[Any], Any] = lambda ending: ending
+    """Given a visit's `state` and `result` as plain data, leaves out what a framework makes at random."""
 
     @property
     def first_step(self) -> str:

@@ -123,7 +123,9 @@ class _Visit:
         produced = self._produced(moved, sealed, port.blobs)
         if sealed.state == expected.state:  # A set may be written in any order.
             produced["state"] = recorded["state"]
-        for change in changes(recorded, produced):
+        code = self._engine.registry.code_for(self._run.agent, self._run.version)
+        assert code
+        for change in changes(code.for_replay(recorded), code.for_replay(produced)):
             now = "is missing" if change.kind == "removed" else f"is {shown(change.after)}"
             then = "was not there" if change.kind == "added" else f"was {shown(change.before)}"
             return f"{change.path} {now}, but {then}."

@@ -23,7 +23,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.managed import RemainingSteps
 from langgraph.types import Send, interrupt
 
-from adapters.langgraph.graphs import Log, answer, chain, side_by_side, started
+from adapters.langgraph.graphs import HELLO, Log, answer, chain, side_by_side, started
 from perdure import RunFailed, Runtime, current_context
 from perdure.adapters.langgraph import durable
 
@@ -271,3 +271,19 @@ async def test_a_run_whose_next_node_is_gone_parks_until_it_is_back(path, node):
         assert reason.code == "step_missing" and "no node 'ask'" in reason.message
     async with Runtime(path, agents=[durable(chain(node("a"), ask), name="graph")]) as runtime:
         assert await (await runtime.get("r")).result() == {"log": ["a", "yes"]}
+
+
+async def test_a_replay_passes_over_random_ids_and_finds_an_edited_node(path):
+    words = ["Hello"]
+
+    def greet(state):
+        return {"messages": [("ai", words[0])]}
+
+    def part(state):
+        return {"messages": [("ai", "Bye")]}
+
+    async with started(path, chain(greet, part, state=MessagesState), HELLO) as run:
+        await run.result()
+        assert (await run.replay()).matches
+        words[0] = "Howdy"
+        assert "Howdy" in (await run.replay()).difference.message

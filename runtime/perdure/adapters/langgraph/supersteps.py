@@ -44,6 +44,12 @@ class _FinalState:
         return values.decode(self._plain.decode(stored, what))
 
 
+def _without_random_ids(ending: Any) -> Any:
+    if checkpoint := ending["state"].get("checkpoint"):
+        ending = ending | {"state": ending["state"] | {"checkpoint": checkpoint | {"id": None}}}
+    return values.without_message_ids(ending)
+
+
 class _GraphWorkflow(Workflow[..., Any]):
     def __init__(self, graph: Graph, name: str, **options: Unpack[_Options]) -> None:
         async def invoke(
@@ -54,6 +60,7 @@ class _GraphWorkflow(Workflow[..., Any]):
         invoke.__name__ = name
         super().__init__(invoke, name, {}, **options)
         self._code.result = cast(Any, _FinalState())
+        self._code.for_replay = _without_random_ids
         self._limit = (graph.config or {}).get("recursion_limit", internals.RECURSION_LIMIT)
         self._graph = graph.copy({"channels": complete_channels(graph, self._limit), "checkpointer": None})
 
