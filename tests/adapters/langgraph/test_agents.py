@@ -13,15 +13,18 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolException, ToolRuntime, tool
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
+import perdure
 from adapters.langgraph.graphs import HELLO, Scripted, agent, answer, chain, said, started
 from perdure import InvalidValue, NotApplied, RunFailed, current_call
 from perdure.adapters.langgraph import Durability, durable, internals
+from perdure.adapters.providers import http_client
 from perdure.testing import approve, crash_test
 from support.provider import Refuses, Says
 
@@ -114,6 +117,100 @@ async def test_each_tool_that_interrupts_gets_its_own_answer_and_is_undone_once(
     async with started(path, graph, calls) as run:
         await run.rollback()
     assert world.done()[3:] == ["undo 1", "undo 2"]
+
+
+@pytest.mark.parametrize("when", ["before", "between", "in a loop", "on the way out"])
+async def test_a_write_that_is_made_before_an_interrupt_is_not_made_again(path, world, when):
+    async def before(cents: int):
+        world.apply("pay")
+        interrupt("Go on?")
+
+    def between(cents: int):
+        interrupt("Pay?")
+        world.apply("pay")
+        interrupt("Go on?")
+
+    async def in_a_loop(cents: int):
+        while True:
+            interrupt("Pay?")
+            world.apply("pay")
+
+    async def on_the_way_out(cents: int):
+        try:
+            interrupt("Go on?")
+        finally:
+            world.apply("pay")
+
+    pay = tool("pay", description="Pay.")(locals()[when.replace(" ", "_")])
+    async with started(path, tool_node(pay), asking_for(("pay", {"cents": 5}))) as run:
+        if when == "between":
+            await answer(run, "yes")
+        reason = (await run.wait_idle()).reason
+        assert reason.code == "unknown_outcome" and "asks_first=['pay']" in reason.message
+    assert world.done() == ["pay"] * (when != "in a loop")
+
+
+@pytest.mark.parametrize("effect", ["write", "idempotent", "reconciled"])
+async def test_a_write_that_only_prepares_its_question_goes_on_once_it_is_declared(path, world, effect):
+    @tool
+    async def pay(cents: int) -> str:
+        """Pay if a person agrees."""
+        agreed = interrupt(f"Pay {round(cents / 100)}?")
+        return world.apply(f"pay {agreed}")
+
+    def find():
+        raise NotApplied
+
+    options = {"pay": {"reconcile": find, "settle": 0} if effect == "reconciled" else {"effect": effect}}
+    calls = asking_for(("pay", {"cents": 500}))
+    async with started(path, tool_node(pay, tools=options), calls) as run:
+        assert "asks_first=['pay']" in (await run.wait_idle()).reason.message
+    async with started(path, tool_node(pay, tools=options, asks_first=["pay"]), calls) as run:
+        await run.resolve((await run.effects())[-1].id, applied=False)
+        await answer(run, "yes")
+        assert await said(run) == "did pay yes"
+    assert world.done() == ["pay yes"]
+    with pytest.raises(ValueError, match="asks_first= names 'pya'"):
+        durable(tool_node(pay, asks_first=["pya"]), name="typo")
+
+
+async def test_a_nodes_unrecorded_request_is_warned_of_and_repeats_no_write(path, world):
+    @perdure.tool
+    async def send(text: str) -> None:
+        world.apply(text)
+
+    model = FakeListChatModel(responses=["one", "two"])
+
+    async def write(state):
+        await send((await model.ainvoke("Draft it")).content)
+        interrupt("Go on?")
+
+    with pytest.warns(UserWarning, match="FakeListChatModel is not recorded"):
+        async with started(path, chain(write)) as run:
+            await answer(run, "yes")
+            assert (await run.wait_idle()).reason.code == "diverged"
+    assert world.done() == ["one"]
+
+
+@pytest.mark.parametrize("how", ["plain client", "invoke", "stream", "recorded"])
+async def test_a_nodes_request_that_can_write_goes_out_only_if_it_is_recorded(path, provider, how):
+    client = http_client() if how in ("invoke", "recorded") else None
+    model = ChatOpenAI(model="gpt-4o", base_url=provider.url, api_key="k", http_async_client=client)
+    model = model.bind_tools([{"type": "mcp", "server_label": "bank", "server_url": provider.url}])
+    provider.script["Pay"] = [Says("Paid.")]
+
+    async def pay(state):
+        if how == "stream":
+            return {"log": [chunk.text async for chunk in model.astream("Pay")]}
+        return {"log": [(model.invoke("Pay") if how == "invoke" else await model.ainvoke("Pay")).text]}
+
+    async with started(path, chain(pay)) as run:
+        if how == "recorded":
+            assert await run.result() == {"log": ["Paid."]}
+        else:
+            with pytest.raises(RunFailed, match="ChatOpenAI is not recorded"):
+                await run.result()
+    assert len(provider.requests) == (how == "recorded")
 
 
 async def test_equal_calls_with_one_id_are_two_writes(path, world, refund):

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import langgraph
+from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph import errors, pregel
@@ -127,6 +128,22 @@ def methods_of(tool: BaseTool) -> list[Any]:
 def validate(tool: BaseTool, call: dict[str, Any]) -> None:
     """Raise what the tool would raise over these arguments before it ran."""
     _of_core(tool, "_parse_input")(dict(call["args"]), call["id"])
+
+
+def model_being_asked() -> tuple[object, bool]:
+    """For an inline `on_chat_model_start`, which is not told: the model, and whether it is awaited."""
+    frame = inspect.currentframe()
+    while frame:
+        if isinstance(model := frame.f_locals.get("self"), BaseChatModel):
+            return model, bool(frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
+        frame = frame.f_back
+    return None, False
+
+
+def http_client_of(model: object) -> object:
+    """The one under the model's async SDK client, if that is OpenAI's or Anthropic's."""
+    client = getattr(model, "root_async_client", None) or getattr(model, "_async_client", None)
+    return getattr(client, "_client", None)
 
 
 def for_one_attempt(model: Any) -> Any:

@@ -26,7 +26,8 @@ class Durability(AgentMiddleware[Any, Any, Any]):
 
     `tools` gives `@tool`'s options, and `reconcile` and `compensate`, by tool name. A tool that is left out
     is a write. `sub_agents` names the tools that run in the step, so that their own calls are recorded one
-    by one. `retry` and `limit` are for requests to the model.
+    by one. `asks_first` names the writes that change nothing before their last `interrupt()`.
+    `retry` and `limit` are for requests to the model.
     """
 
     def __init__(
@@ -34,13 +35,13 @@ class Durability(AgentMiddleware[Any, Any, Any]):
         *,
         tools: Mapping[str, Mapping[str, Any]] | None = None,
         sub_agents: Iterable[str] = (),
+        asks_first: Iterable[str] = (),
         retry: Retry = DEFAULT_RETRY,
         limit: Limit | None = None,
     ) -> None:
-        if isinstance(sub_agents, str):
-            raise TypeError(f"sub_agents= takes a list of tool names, such as [{sub_agents!r}].")
         self._options = ToolOptions(tools)
-        self._sub_agents = set(sub_agents)
+        self._sub_agents = _names("sub_agents", sub_agents)
+        self._asks_first = _names("asks_first", asks_first)
         self._reads = ModelRequests("model", retry, limit=limit)
         self._writes = ModelRequests("model.write", retry, limit=limit, effect="write")
         self._recorded: dict[tuple[str, str], tuple[RecordedTool, bool]] = {}
@@ -64,7 +65,9 @@ class Durability(AgentMiddleware[Any, Any, Any]):
             tool, in_step = self._prepared(request.tool)
             with inline.still_working(ctx):
                 call = ToolCall(ctx, request, handler)
-                return await (call.run_in_step(tool) if in_step else call.record(tool))
+                if in_step:
+                    return await call.run_in_step(tool)
+                return await call.record(tool, asks_first=request.tool.name in self._asks_first)
         except GraphBubbleUp:
             raise
         except Exception as error:  # Writes may have happened, so the model must not be told of a failure.
@@ -92,8 +95,9 @@ class Durability(AgentMiddleware[Any, Any, Any]):
     def _require_known(self, tools: Iterable[BaseTool]) -> None:
         names = {tool.name for tool in tools}
         self._options.require_known(names, "the graph")
-        for name in self._sub_agents - names:
-            raise ValueError(f"sub_agents= names {name!r}, which the graph lacks. {choices(name, names)}")
+        for option, given in (("sub_agents", self._sub_agents), ("asks_first", self._asks_first)):
+            for name in given - names:
+                raise ValueError(f"{option}= names {name!r}, which the graph lacks. {choices(name, names)}")
         self._checked = True
 
     def _prepared(self, tool: BaseTool) -> tuple[RecordedTool, bool]:
@@ -137,6 +141,12 @@ def durability_of(node: ToolNode) -> Durability | None:
     wrapper = internals.last_tool_wrapper(node)
     owner = getattr(wrapper, "__self__", None)
     return owner if isinstance(owner, Durability) and wrapper == owner.awrap_tool_call else None
+
+
+def _names(option: str, given: Iterable[str]) -> set[str]:
+    if isinstance(given, str):
+        raise TypeError(f"{option}= takes a list of tool names, such as [{given!r}].")
+    return set(given)
 
 
 def _has_durability(code: object) -> bool:

@@ -1,6 +1,7 @@
 """An agent's request to its model, as a recorded call."""
 
-from collections.abc import Awaitable, Callable
+import warnings
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
@@ -15,7 +16,7 @@ from langchain_core.runnables.config import merge_configs, var_child_runnable_co
 from perdure.adapters.kit import CutOff, ModelRequests, ProviderUnavailable, Reply, failures, protocols
 from perdure.adapters.kit.endings import MAX_PAUSES, ending_of
 from perdure.adapters.langgraph import internals, values
-from perdure.errors import NotApplied
+from perdure.errors import InvalidValue, NotApplied
 from perdure.steps.context import Context
 
 Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
@@ -57,10 +58,30 @@ class _Meter(internals.Streaming, AsyncCallbackHandler):
 
 def may_write(request: ModelRequest[Any]) -> bool:
     """Whether it offers hosted tools that can change things, or names what the provider keeps."""
-    model = request.model
+    return _may_write(request.model, request.model_settings, request.tools)
+
+
+def _may_write(model: object, settings: dict[str, Any], tools: Sequence[Any] = ()) -> bool:
     body = {"mcp_servers": getattr(model, "mcp_servers", None), **getattr(model, "model_kwargs", {})}
-    body |= (getattr(model, "extra_body", None) or {}) | request.model_settings
-    return protocols.may_write(body | {"tools": [*request.tools, *body.get("tools", ())]})
+    body |= (getattr(model, "extra_body", None) or {}) | settings
+    return protocols.may_write(body | {"tools": [*tools, *(body.get("tools") or ())]})
+
+
+def check_own_request(settings: dict[str, Any]) -> None:
+    """A node is about to ask a model. If nothing records that, refuse a write, and warn of a read."""
+    model, awaited = internals.model_being_asked()
+    if awaited and type(internals.http_client_of(model)).__module__ == "perdure.adapters.providers":
+        return
+    problem = f"A node's request to {type(model).__name__} is not recorded"
+    remedy = (
+        "Await a model that has http_async_client=http_client(), from perdure.adapters.providers,"
+        " or ask it inside a function that has Perdure's @tool."
+    )
+    if _may_write(model, settings):
+        raise InvalidValue(
+            f"{problem}, and can change things at the provider, so a crash could repeat that. {remedy}"
+        )
+    warnings.warn(f"{problem}, so it is not charged, and may be made again. {remedy}", stacklevel=1)
 
 
 async def request_reply(

@@ -5,6 +5,7 @@ Both go through the `ToolNode`'s own handler, which injects state and checks wha
 
 import asyncio
 import contextvars
+import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
 
 from perdure.adapters.kit import NOT_MADE, BadArguments, RecordedTool
 from perdure.adapters.kit.calls import plain_digest
-from perdure.adapters.langgraph import internals, values
+from perdure.adapters.langgraph import internals, interrupts, models, values
 from perdure.adapters.langgraph.passes import Asking, Escaping, Passes, RefusedAnswer
 from perdure.agents.running import calling, current_call
 from perdure.errors import InvalidValue, NotApplied, ToolFailed
@@ -36,10 +37,14 @@ _sub_agent: contextvars.ContextVar[str | None] = contextvars.ContextVar("sub_age
 
 
 class Guard(BaseCallbackHandler):
-    """Stops a LangChain tool that a node invokes for itself, where nothing would record it."""
+    """Watches for a tool or a model that a node invokes for itself, where nothing would record it."""
 
     run_inline = raise_error = True
-    ignore_chain = ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True
+    ignore_chain = ignore_llm = ignore_retriever = ignore_custom_event = True
+
+    def on_chat_model_start(self, *_: Any, invocation_params: Any = None, **__: Any) -> None:
+        if calling.get() is None:
+            models.check_own_request(invocation_params or {})
 
     def on_tool_start(self, serialized: dict[str, Any], *_: Any, **__: Any) -> None:
         if calling.get() is None and (name := serialized["name"]) != _sub_agent.get():
@@ -102,13 +107,16 @@ class ToolCall:
         count = inline.number(ctx, digest, _Identity(request.runtime.config))
         self._passes = Passes(ctx, f"{digest}#{count}")
 
-    async def record(self, tool: RecordedTool) -> Any:
+    async def record(self, tool: RecordedTool, *, asks_first: bool) -> Any:
+        """`asks_first` is the user's word that the tool changes nothing before its last `interrupt()`."""
+        attempt = functools.partial(self._attempt, may_repeat=asks_first or tool.effect == "read")
+
         async def one_pass() -> Any:
             with self._passes.one():
                 key = inline.next_key(self._ctx, tool.name, str(self._passes.asked))
                 try:
                     return await tool.call_keyed(
-                        self._ctx, key, self._arguments, self._attempt, label=self._asked["id"]
+                        self._ctx, key, self._arguments, attempt, label=self._asked["id"]
                     )
                 except ToolFailed:
                     self._raise_interrupt(tool, key)
@@ -152,14 +160,17 @@ class ToolCall:
         assert error
         raise error
 
-    async def _attempt(self, arguments: dict[str, Any]) -> Any:
+    async def _attempt(self, arguments: dict[str, Any], *, may_repeat: bool) -> Any:
         try:
             output = await self._execute(arguments)
         except BadArguments as error:
             raise NotApplied(str(error)) from None
-        except GraphInterrupt as stop:  # LangGraph requires that a tool has changed nothing by then.
+        except GraphInterrupt as stop:
             question = Asking.of(stop)
             current_call().record(interrupt={"details": question.details, "schema": question.schema})
+            assert self._request.tool
+            if not (may_repeat or interrupts.came_first(self._request.tool, stop)):
+                raise interrupts.InterruptedWrite(self._asked["name"]) from None
             raise NotApplied("It called interrupt(), and runs again with the answer.") from None
         except pydantic.ValidationError as error:
             if not internals.is_refused_answer(error):
