@@ -100,4 +100,5 @@ def _decorator(options: Mapping[str, Any]) -> Any:
     """`@tool` with these options, less the functions over the tool's parameters, which `build` adds."""
     own = {key: value for key, value in options.items() if key not in _COMPANIONS}
     tool(**own)  # It checks how the options go together.
-    return tool(**own | {"approval": bool(own.get("approval")), "once": None})
+    own.update(approval=bool(own.get("approval")), once=None)
+    return tool(**own)
