@@ -47,6 +47,8 @@ def hook(value: Any) -> Any:
         return Raw(value.text)
     if isinstance(value, PurePath):
         return str(value)
+    if isinstance(value, str):  # A subclass, such as the `text` of a LangChain message.
+        return str.__str__(value)
     if isinstance(value, deque):
         return list(value)
     if (scalar := from_numpy(value)) is not value:
