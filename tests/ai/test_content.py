@@ -1,5 +1,6 @@
 """Attachments, large results, and messages that a provider refuses."""
 
+import asyncio
 import base64
 import json
 import random
@@ -15,7 +16,7 @@ from perdure import Attachment, InvalidValue, NotFound, Retention, RunEnded, too
 from perdure.ai import ScriptedModel, Task
 from perdure.testing import crash_test
 from support.provider import Refuses, Says, model_at
-from support.runs import running, runtime_of
+from support.runs import Latch, idle, running, runtime_of
 
 PNG = random.Random(1).randbytes(60_000)
 IMAGE = Attachment(PNG, "image/png", name="kettle.png")
@@ -162,9 +163,20 @@ async def test_no_crash_loses_an_attachment_or_a_large_result():
     await crash_test(agent, Task("Go", attachments=[IMAGE]), check=check, max_points=6)
 
 
-@pytest.mark.parametrize(("protocol", "status"), [("chat", 400), ("responses", 422), ("anthropic", 413)])
-async def test_a_chat_outlives_a_refused_message(provider, protocol, status):
-    provider.script = [Says("Hello."), Refuses(status), Says("Still here.")]
+FILTERED = Refuses(400, error={"code": "content_filter"})
+
+
+@pytest.mark.parametrize(
+    ("protocol", "refusal"),
+    [
+        ("chat", FILTERED),
+        ("responses", Refuses(422, error={"code": "invalid_image_format"})),
+        ("anthropic", Refuses(400, error={"message": "Could not process image"})),
+        ("anthropic", Refuses(413)),
+    ],
+)
+async def test_a_chat_outlives_a_refused_message(provider, protocol, refusal):
+    provider.script = [Says("Hello."), refusal, Says("Still here.")]
     async with running(agent_with(model_at(provider.url, protocol), chat=True), state=Task()) as run:
         await run.request("message", "Hi")
         for _ in range(2):
@@ -190,7 +202,7 @@ async def test_a_chat_outlives_a_file_that_cannot_be_sent(provider):
 
 
 async def test_when_a_result_is_refused_the_model_still_learns_that_the_write_was_made(provider, world):
-    provider.script = [Says("", [("pay", {"to": "Ann"})]), Refuses(400), Says("Paid.")]
+    provider.script = [Says("", [("pay", {"to": "Ann"})]), FILTERED, Says("Paid.")]
     async with running(
         agent_with(model_at(provider.url, "chat"), chat=True), state=Task(), deps=world
     ) as run:
@@ -199,8 +211,49 @@ async def test_when_a_result_is_refused_the_model_still_learns_that_the_write_wa
     assert "outcome was: success" in sent and "did pay" not in sent
 
 
-async def test_a_wrong_key_still_fails_a_chat(provider):
-    provider.script = [Refuses(401)]
-    async with running(agent_with(model_at(provider.url, "chat"), chat=True), state=Task()) as run:
+async def test_a_refused_result_does_not_take_a_steer_with_it(provider):
+    latch = Latch()
+
+    @tool(effect="read")
+    async def fetch() -> str:
+        await latch()
+        return "Poison"
+
+    provider.script = [Says("", [("fetch", {})]), FILTERED, Says("Stopped.")]
+    async with running(agent_with(model_at(provider.url, "chat"), chat=True, tools=[fetch])) as run:
+        asking = asyncio.create_task(run.request("message", "Look it up"))
+        await latch.reached()
+        await run.steer("Never mind")
+        latch.open()
+        assert await asking == "Stopped."
+    sent = json.dumps(provider.requests[-1])
+    assert "Never mind" in sent and "Poison" not in sent
+
+
+async def test_a_chat_outlives_a_refused_request_for_a_summary(provider):
+    provider.answer = lambda request: Says("Yes.") if "tools" in request else FILTERED
+    async with running(agent_with(model_at(provider.url, "chat"), chat=True, context_tokens=600)) as run:
+        for _ in range(4):
+            assert await run.request("message", "word " * 150) == "Yes."
+    assert "Excerpts:" in json.dumps(provider.requests[-1])
+
+
+@pytest.mark.parametrize(
+    ("said", "refusal"),
+    [
+        ("Help", Refuses(401)),
+        ("Help", Refuses(400)),
+        ("Help", Refuses(400, error={"code": "context_length_exceeded"})),  # So the instructions do not fit.
+        (["Help", IMAGE], Refuses(400, error={"message": "Unsupported parameter: 'temperature'"})),
+        (["Help", IMAGE], Refuses(400, error={"message": "Invalid schema for function 'file'"})),
+    ],
+)
+async def test_a_fault_in_the_setup_fails_a_chat_and_drops_no_message(provider, said, refusal):
+    provider.script = [refusal, Says("Hello.")]
+    async with running(agent_with(model_at(provider.url, "chat", "an-image-model"), chat=True)) as run:
         with pytest.raises(RunEnded):
-            await run.request("message", "Hi")
+            await run.request("message", said)
+        await run.redrive()
+        await idle(run)
+        assert (await run.messages(-1))[0].content == "Hello."
+    assert "Help" in json.dumps(provider.requests[-1])

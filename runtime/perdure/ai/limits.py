@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from perdure import Context, Fail, Message, Move, Projection, ToolFailed
+from perdure.adapters.kit.failures import is_overflow
 from perdure.ai import summaries
 from perdure.ai.model import RecordedModel, has_asked
 from perdure.working.exchanges import newest_first
@@ -43,7 +44,7 @@ async def within_context(
         except ToolFailed as failed:
             tokens = max(used // 2, 1)
             too_small = tokens < LEAST_CONTEXT_TOKENS and not has_asked(ctx, overflows + 1)
-            if too_small or not _is_overflow(failed):
+            if too_small or not is_overflow(failed.type, failed.message):
                 raise
     if tokens == context_tokens:
         return reply
@@ -60,11 +61,6 @@ async def unless_stalled(ctx: Context[Any], reply: Message, move: Move) -> Move:
             return move
     advice = _ADVICE.get(reply.metadata.get("finish_reason", ""), "were empty. Change the model, or just")
     return Fail(f"The model's last {MAX_UNUSABLE_REPLIES} replies {advice} redrive.")
-
-
-def _is_overflow(failed: ToolFailed) -> bool:
-    """pydantic-ai does not know llama.cpp's word for it."""
-    return failed.type == "ModelContextWindowExceededError" or "exceed_context_size_error" in failed.message
 
 
 def _is_usable(reply: Message) -> bool:

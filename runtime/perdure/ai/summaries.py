@@ -4,7 +4,8 @@ import itertools
 
 import msgspec
 
-from perdure import Context, Message, Projection
+from perdure import Context, Message, Projection, ToolFailed
+from perdure.adapters.kit.failures import blames_content
 from perdure.ai.model import Prompt, RecordedModel
 from perdure.values.digest import digest
 from perdure.working.exchanges import cut
@@ -36,7 +37,12 @@ async def view(ctx: Context, model: RecordedModel, max_tokens: int, overflows: i
     for again in range(2):
         instructions = _INSTRUCTIONS.format(words=words // 2 if again else words)
         prompt = Prompt(instructions, [Message("user", "\n".join(lines))], digest(instructions)[:12])
-        written = await model.summary(ctx, prompt, start, stop, 2 * overflows + again)
+        try:
+            written = await model.summary(ctx, prompt, start, stop, 2 * overflows + again)
+        except ToolFailed as error:
+            if not blames_content(error.type, error.message, has_files=False):
+                raise
+            continue
         if (text := written.content.strip()) and "finish_reason" not in written.metadata:
             stop = written.metadata.get("stop", stop)  # On re-entry, what is to be summarised may differ.
             break
