@@ -182,24 +182,42 @@ async def test_an_actions_failed_child_is_told_with_its_writes(world):
     assert told.startswith("delegate failed: The site is down.") and 'pay {"to":"Ann"}' in told
 
 
-async def test_an_interrupt_keeps_the_results_of_finished_actions_and_says_what_it_lost():
-    lead = agent_with([[{"look": {}}, {"note": {"text": "x"}}, {"nap": {}}], "Stopped."], planning=True)
+@pytest.mark.parametrize(("size", "kept"), [(9000, True), (2**20 + 1, False)])
+async def test_an_interrupt_keeps_what_finished_actions_did_or_says_that_it_could_not(
+    path, world, size, kept
+):
+    calls = [{"look": {}}, {"note": {"text": "x"}}, {"settle": {}}, {"nap": {}}]
+    lead = agent_with([calls, "Stopped."], planning=True)
 
     @lead.action
     async def look(ctx: Context) -> str:
         return f"{len(ctx.scratchpad.notes)} notes"
 
     @lead.action
+    async def settle(ctx: Context) -> None:
+        ctx.state.prompt = await ctx.call(pay, "Ann")
+        ctx.observe("paid", "Ann")
+        ctx.artifacts.put(bytes(size))
+
+    @lead.action
     async def nap(ctx: Context) -> None:
+        ctx.scratchpad.note("half done")
         await ctx.sleep(1000)
 
-    async with task(lead) as run:
+    async with task(lead, path, deps=world) as run:
         await idle(run)
+    async with task(lead, path, deps=world) as run:
         await run.interrupt("Stop")
         await run.result()
-        looked, noted, napped = await results(run)
-    assert looked == "0 notes"
-    assert noted.endswith("was not kept.") and napped.endswith("was lost.")
+        looked, noted, settled, napped = await results(run)
+        assert (looked, noted, list((await run.scratchpad()).notes)) == ("0 notes", "Done.", ["x"])
+        assert "was lost." in napped and settled.endswith("Done." if kept else "was not kept.")
+        state = (await run.snapshot()).state
+        assert (state.prompt, state.turns) == ("did pay Ann" if kept else "Do it", 2)
+        assert [each.data for each in await run.observations()] == ["Ann"] * kept
+        assert [await run.artifact_content(each) for each in await run.artifacts()] == [bytes(size)] * kept
+        assert (await run.replay()).matches
+    assert world.done() == ["pay Ann"]
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ from perdure.adapters.kit import DEFAULT_RETRY
 from perdure.agents.agent import F, _require_async
 from perdure.agents.moves import Step
 from perdure.agents.policies import require_count
-from perdure.ai import limits, markers, refusals
+from perdure.ai import finished, limits, markers, refusals
 from perdure.ai import planning as planning_actions
 from perdure.ai.hearing import Said, hear, hear_steers, nudge
 from perdure.ai.model import REPLY, Prompt, RecordedModel
@@ -154,8 +154,9 @@ class ModelAgent(Agent[State, Result], Prompted):
         _require_async(function, "on_resume", "ctx")
 
         async def resumed(ctx: Context[State]) -> Any:
-            if (move := await function(ctx)) is not None:
-                await self._keep_stopped_turn(ctx)
+            before = inline.draft_outline(ctx)
+            if (move := await function(ctx)) is not None:  # The hook's own changes outrank the actions'.
+                await self._keep_stopped_turn(ctx, with_changes=inline.draft_outline(ctx) == before)
             return move
 
         super().on_resume(resumed)
@@ -278,18 +279,20 @@ class ModelAgent(Agent[State, Result], Prompted):
         markers.end_of_turn(ctx, "interrupted")
         return "listen"
 
-    async def _keep_stopped_turn(self, ctx: Context[State]) -> None:
+    async def _keep_stopped_turn(self, ctx: Context[State], *, with_changes: bool = True) -> None:
         """Put in the conversation what the abandoned visit's model said, and what came of it."""
         await hear_steers(ctx)
+        turns = ctx.state.turns
         asked = next((effect for effect in reversed(ctx.effects) if effect.tool == REPLY), None)
         if asked and asked.status == "succeeded":
             reply = msgspec.convert(asked.result, Message)
-            ctx.messages.extend([reply, *await self._offers.answer_stopped(ctx, reply.tool_calls)])
+            actions = finished.recover(ctx, reply.tool_calls, with_changes=with_changes)
+            ctx.messages.extend([reply, *await self._offers.answer_stopped(ctx, reply.tool_calls, actions)])
         elif asked and asked.output:
             ctx.messages.append(Message("assistant", "".join(asked.output), metadata={"interrupted": True}))
         else:
             return
-        ctx.state.turns += 1
+        ctx.state.turns = turns + 1
 
 
 def _finish_with(result_type: object) -> Callable[..., Awaitable[None]]:

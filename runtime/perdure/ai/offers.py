@@ -11,7 +11,6 @@ import types
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-import msgspec
 from pydantic_ai.tools import ToolDefinition
 
 from perdure import (
@@ -28,7 +27,7 @@ from perdure import (
 )
 from perdure.agents.annotations import signature_of
 from perdure.agents.signature import Signature
-from perdure.ai import markers, recorded, results
+from perdure.ai import finished, markers, recorded, results
 from perdure.ai.large_results import READER, LargeResults
 from perdure.ai.results import refusal, result
 from perdure.ai.subagents import SubAgent
@@ -38,11 +37,6 @@ from perdure.steps import inline
 from perdure.values.encoding import read_keeping_digits
 from perdure.values.text import choices
 from perdure.views import effect_of
-
-_DRAFT_LOST = (
-    "\nThe turn was stopped after this call had finished. What it did outside stands, but what it changed in"
-    " your plan, notes, observations, artifacts or state was not kept."
-)
 
 
 class Action:
@@ -118,9 +112,14 @@ class Offers:
                 raise obstacle
         return fit
 
-    async def answer_stopped(self, ctx: Context, calls: Sequence[ToolCall]) -> list[Message]:
-        """The results of a turn that was abandoned. Its sub-agents are stopped first."""
-        told = await asyncio.gather(*(self._answer_stopped(ctx, call) for call in calls))
+    async def answer_stopped(
+        self, ctx: Context, calls: Sequence[ToolCall], actions: Mapping[str, Message]
+    ) -> list[Message]:
+        """The results of a turn that was abandoned. Its sub-agents are stopped first.
+
+        `actions` has the results of those that had finished.
+        """
+        told = await asyncio.gather(*(self._answer_stopped(ctx, call, actions) for call in calls))
         for call, message in zip(calls, told, strict=True):
             markers.tool_call(ctx, call)
             markers.tool_result(ctx, message)
@@ -138,12 +137,9 @@ class Offers:
         return self._large.set_aside(ctx, told, readable=READER not in self._by_name)
 
     async def _answer_action(self, ctx: Context, call: ToolCall, earlier: Mapping[str, Operation]) -> Message:
-        """The result is also put in the journal, where it outlasts an interrupt as a tool's does."""
         before = inline.draft_outline(ctx)
         told = await self._answer_one(ctx, call, earlier)
-        lost = _DRAFT_LOST if inline.draft_outline(ctx) != before else ""
-        kept = msgspec.structs.replace(told, content=told.content + lost)
-        inline.note(ctx, "action", call.id, msgspec.json.encode(kept))
+        finished.record(ctx, call, told, changed=inline.draft_outline(ctx) != before)
         return told
 
     async def _answer_one(self, ctx: Context, call: ToolCall, earlier: Mapping[str, Operation]) -> Message:
@@ -175,8 +171,8 @@ class Offers:
         except (RunFailed, RunCancelled) as error:
             return await results.child_failed(ctx, call, error)
 
-    async def _answer_stopped(self, ctx: Context, call: ToolCall) -> Message:
-        if told := _from_ledger(ctx, call):
+    async def _answer_stopped(self, ctx: Context, call: ToolCall, actions: Mapping[str, Message]) -> Message:
+        if told := _from_ledger(ctx, call) or actions.get(call.id):
             return told
         if child := recorded.child(inline.run_state(ctx), call):
             try:
@@ -187,13 +183,6 @@ class Offers:
                 return result(call, str(error), "failed")
         if not self._is_action(call):
             return result(call, "The turn was stopped. This call has changed nothing.", "interrupted")
-        if finished := inline.read_note(ctx, "action", call.id):
-            told = msgspec.json.decode(finished, type=Message)
-            if not told.attachments:
-                return told
-            # Their content was to be stored with the checkpoint.
-            text = f"{told.content}\nThe turn was stopped, and what was attached was not kept."
-            return msgspec.structs.replace(told, content=text, attachments=[])
         lost = "The turn was stopped, and any result of this call was lost."
         if made := [
             e for e in ctx.effects if e.key is None and e.effect != "read" and e.status == "succeeded"

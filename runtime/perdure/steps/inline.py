@@ -23,6 +23,7 @@ from perdure.values.codec import plain
 from perdure.values.text import storable
 from perdure.working.artifacts import Artifact
 from perdure.working.budget import Budget
+from perdure.working.draft import Changes
 
 T = TypeVar("T")
 
@@ -170,6 +171,14 @@ def field(ctx: Context[Any, Any], name: str, type_: Callable[[], T]) -> T:
 def draft_outline(ctx: Context[Any, Any]) -> str:
     """Changes when the state or the working state does."""
     return ctx._draft.outline()
+
+
+def draft_changes(ctx: Context[Any, Any]) -> Changes | None:
+    return ctx._draft.changes()
+
+
+def restore_draft(ctx: Context[Any, Any], changes: Changes) -> bool:
+    return ctx._draft.restore(changes)
 
 
 def mark(ctx: Context[Any, Any], kind: str, key: str, data: object) -> None:

@@ -4,6 +4,7 @@ A checkpoint holds the draft's document whole or as a delta, whichever keeps bot
 the cost of loading in proportion to the state.
 """
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,13 +16,24 @@ from perdure.core.events import Checkpoint
 from perdure.errors import InvalidValue
 from perdure.values import blobs, delta, exactness
 from perdure.values.codec import codec_for
-from perdure.values.document import LINK_COST_BYTES, document
+from perdure.values.document import LINK_COST_BYTES, document, split
 from perdure_storage.records import LogRow
 
 T = TypeVar("T")
 
 WHOLE_BYTES = 256
 """A document this small is always stored whole."""
+MAX_CHANGES_ARTIFACT_BYTES = 2**20
+
+
+class Changes(msgspec.Struct):
+    """What an entry has done to its draft so far, but for its payloads."""
+
+    base: str
+    """The hash of the document that `splices` apply to."""
+    splices: list[delta.Splice]
+    appended: dict[str, list[bytes]]
+    artifacts: dict[str, bytes]
 
 
 class Draft:
@@ -84,16 +96,45 @@ class Draft:
         stored = self._fields.get(name)
         return codec_for(type_).decode(stored, name) if stored else type_()
 
+    def changes(self) -> Changes | None:
+        """None if the draft cannot be stored as it is, or its new artifacts are too large to copy."""
+        if sum(map(len, self.artifacts.values())) > MAX_CHANGES_ARTIFACT_BYTES:
+            return None
+        try:
+            new = document(self.code.state.exact(self.state, "state")[0], self._encoded_fields())
+        except InvalidValue:
+            return None
+        base = hashlib.sha256(self._document).hexdigest()
+        return Changes(base, delta.diff(self._document, new), self.appended, self.artifacts)
+
+    def restore(self, changes: Changes) -> bool:
+        """Put another entry's changes in place of this one's. False if a deploy has made them unfit."""
+        if changes.base != hashlib.sha256(self._document).hexdigest():
+            return False
+        delta.patch(new := bytearray(self._document), changes.splices)
+        fields = split(bytes(new))
+        try:
+            self.state = self.code.state.decode(fields.pop("state"), "state")
+        except InvalidValue:
+            return False
+        self._fields, self._opened = fields, {}
+        self.appended, self.artifacts = changes.appended, changes.artifacts
+        return True
+
+    def _encoded_fields(self) -> dict[str, Raw]:
+        fields = self._fields
+        for name, (type_, value) in self._opened.items():
+            if name in fields or value != type_():
+                fields = fields | {name: Raw(codec_for(type_).exact(value, name)[0])}
+        return fields
+
     def seal(self, checkpoint: Checkpoint, large: dict[str, bytes]) -> tuple[list[LogRow], "Draft"]:
         """Write what changed into the checkpoint. Returns the log items, and the next step's draft."""
         data, state = self.code.state.exact(self.state, "state")
         if stray := exactness.stray_attribute(self.state, state):
             raise InvalidValue(f"state has no field {stray!r}, so that would be lost. Declare it.")
-        fields, lengths = self._fields, self.lengths
+        fields, lengths = self._encoded_fields(), self.lengths
         rows: list[LogRow] = []
-        for name, (type_, value) in self._opened.items():
-            if name in fields or value != type_():
-                fields = fields | {name: Raw(codec_for(type_).exact(value, name)[0])}
         for log, bodies in self.appended.items():
             rows += [LogRow(log, position, body) for position, body in enumerate(bodies, lengths.get(log, 0))]
             checkpoint.logs[log] = self.length(log)
