@@ -168,6 +168,23 @@ async def test_an_interrupted_action_owns_up_to_its_writes(world):
     assert told.endswith('These did happen: pay {"to":"ann"}')
 
 
+@pytest.mark.parametrize("steered", [True, False])
+async def test_an_action_that_is_steered_or_denied_half_way_owns_up_to_its_writes(world, steered):
+    agent = agent_with([[{"pay": {"to": "bob"}}, {"settle": {}}], "Stopped."])
+
+    @agent.action
+    async def settle(ctx: Context) -> None:
+        await ctx.call(pay, "ann")
+        await ctx.call(refund)
+
+    async with task(agent, deps=world) as run:
+        await run.wait_idle()
+        await (run.steer("Stop") if steered else run.deny((await run.pending())[0].id))
+        await run.result()
+        assert (await results(run))[1].endswith('These did happen: pay {"to":"ann"}')
+    assert world.done() == ["pay bob", "pay ann"]
+
+
 async def test_an_interrupted_stream_keeps_its_text_and_its_charge_and_the_chat_goes_on():
     async def stream(messages, info):
         yield "As you wish." if messages[1:] else "Once upon "

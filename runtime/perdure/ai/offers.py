@@ -17,6 +17,7 @@ from perdure import (
     ApprovalDenied,
     ApprovalExpired,
     Context,
+    Effect,
     InvalidValue,
     Message,
     RunCancelled,
@@ -143,8 +144,11 @@ class Offers:
         return told
 
     async def _answer_one(self, ctx: Context, call: ToolCall, earlier: Mapping[str, Operation]) -> Message:
+        before = _writes(ctx) if self._is_action(call) else None
         with inline.steerable():
             made = await self._make(ctx, call, earlier)
+        if before is not None and "outcome" in made.metadata:  # Or else the model might just call it again.
+            made = results.with_writes(made, [e for id_, e in _writes(ctx).items() if id_ not in before])
         markers.tool_result(ctx, told := _from_ledger(ctx, call) or made)
         return told
 
@@ -183,14 +187,16 @@ class Offers:
                 return result(call, str(error), "failed")
         if not self._is_action(call):
             return result(call, "The turn was stopped. This call has changed nothing.", "interrupted")
-        lost = "The turn was stopped, and any result of this call was lost."
-        if made := [
-            e for e in ctx.effects if e.key is None and e.effect != "read" and e.status == "succeeded"
-        ]:
-            lost += " These did happen: " + "; ".join(
-                f"{e.tool} {results.as_json(e.arguments)}" for e in made
-            )
-        return result(call, lost, "interrupted")
+        lost = result(call, "The turn was stopped, and any result of this call was lost.", "interrupted")
+        made = [e for e in ctx.effects if e.key is None and e.effect != "read" and e.status == "succeeded"]
+        return results.with_writes(lost, made)
+
+
+def _writes(ctx: Context) -> dict[str, Effect]:
+    """Those that this entry has asked for so far, and that were made."""
+    journal = inline.run_state(ctx).journal
+    made = (e for e in ctx.effects if e.effect != "read" and e.status == "succeeded")
+    return {e.id: e for e in made if inline.is_claimed(ctx, journal[e.id])}
 
 
 def _from_ledger(ctx: Context, call: ToolCall) -> Message | None:

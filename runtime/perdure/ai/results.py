@@ -45,6 +45,16 @@ def returned(ctx: Context[Any], call: ToolCall, value: object, preface: str = ""
     return msgspec.structs.replace(message, attachments=attachments.keep(ctx, found))
 
 
+def with_writes(told: Message, writes: list[Effect]) -> Message:
+    """The result of an action that did not reach its end, with what it had done by then."""
+    listed = "; ".join(f"{each.tool} {as_json(each.arguments)}" for each in writes)
+    return (
+        msgspec.structs.replace(told, content=f"{told.content} These did happen: {listed}")
+        if writes
+        else told
+    )
+
+
 async def child_failed(ctx: Context[Any], call: ToolCall, error: RunFailed | RunCancelled) -> Message:
     how = "failed" if isinstance(error, RunFailed) else "was cancelled"
     text = f"{call.name} {how}: {error.message}"
