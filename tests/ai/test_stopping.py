@@ -211,6 +211,28 @@ async def test_an_interrupt_with_new_words_answers_the_request_that_it_cut_short
         assert await asking == "In French."
 
 
+async def test_a_summary_is_not_bought_again_after_an_interrupt():
+    latch, summaries = Latch(), []
+
+    async def stream(messages, info):
+        if not info.function_tools:
+            summaries.append(messages)
+        elif summaries and "Be brief" not in str(messages):
+            await latch()
+        yield "Yes."
+
+    async with running(
+        agent_with(FunctionModel(stream_function=stream), chat=True, context_tokens=600)
+    ) as run:
+        for _ in range(3):
+            await run.send("message", "word " * 150)
+        await latch.reached()
+        await run.interrupt("Be brief")
+        await run.wait_idle()
+        assert (await run.replay()).matches
+    assert len(summaries) == 1
+
+
 async def test_an_interrupt_of_an_idle_chat_loses_no_message():
     async with running(agent_with(["One.", "Two."], chat=True)) as run:
         assert await run.request("message", "First") == "One."

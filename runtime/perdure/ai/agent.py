@@ -34,7 +34,7 @@ from perdure.adapters.kit import DEFAULT_RETRY
 from perdure.agents.agent import F, _require_async
 from perdure.agents.moves import Step
 from perdure.agents.policies import require_count
-from perdure.ai import finished, limits, markers, refusals
+from perdure.ai import finished, limits, markers, refusals, summaries
 from perdure.ai import planning as planning_actions
 from perdure.ai.hearing import Said, hear, hear_steers, nudge
 from perdure.ai.model import REPLY, Prompt, RecordedModel
@@ -282,6 +282,7 @@ class ModelAgent(Agent[State, Result], Prompted):
     async def _keep_stopped_turn(self, ctx: Context[State], *, with_changes: bool = True) -> None:
         """Put in the conversation what the abandoned visit's model said, and what came of it."""
         await hear_steers(ctx)
+        summaries.recover(ctx)
         turns = ctx.state.turns
         asked = next((effect for effect in reversed(ctx.effects) if effect.tool == REPLY), None)
         if asked and asked.status == "succeeded":

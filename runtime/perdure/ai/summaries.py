@@ -7,6 +7,7 @@ import msgspec
 from perdure import Context, Message, Projection, ToolFailed
 from perdure.adapters.kit.failures import blames_content
 from perdure.ai.model import Prompt, RecordedModel
+from perdure.steps import inline
 from perdure.values.digest import digest
 from perdure.working.exchanges import cut
 from perdure.working.projection import BYTES_PER_TOKEN, estimate_tokens, project
@@ -48,8 +49,17 @@ async def view(ctx: Context, model: RecordedModel, max_tokens: int, overflows: i
             break
     else:  # Without any summary, each later turn would pay for the same attempts.
         text = _excerpts(lines[: len(earlier)], lines[len(earlier) :], max_bytes // BYTES_PER_TOKEN)
-    ctx.messages.summarize(text.encode()[:max_bytes].decode(errors="ignore"), stop=stop)
+    text = text.encode()[:max_bytes].decode(errors="ignore")
+    inline.note(ctx, "summary", str(len(ctx.messages.summaries)), msgspec.json.encode([text, stop]))
+    ctx.messages.summarize(text, stop=stop)
     return await project(ctx, max_tokens, name_step=False)
+
+
+def recover(ctx: Context) -> None:
+    """Keep the summaries of a turn that was stopped, so that the next one does not pay for them again."""
+    while noted := inline.read_note(ctx, "summary", str(len(ctx.messages.summaries))):
+        text, stop = msgspec.json.decode(noted, type=tuple[str, int])
+        ctx.messages.summarize(text, stop=stop)
 
 
 def _excerpts(summaries: list[str], messages: list[str], max_tokens: int) -> str:
