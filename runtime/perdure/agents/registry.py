@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from perdure.agents import toolbox
 from perdure.agents.agent import Agent, AgentCode
 from perdure.agents.tool import Tool
 from perdure.agents.workflow import Bound
@@ -38,6 +39,7 @@ class Registry:
     def __init__(
         self, agents: Iterable[Agent[Any, Any]], notifier: Notifier | Literal[False] | None = None
     ) -> None:
+        toolbox.next_generation()
         self._codes: dict[tuple[str, int], AgentCode] = {}
         self.newest: dict[str, AgentCode] = {}
         for agent in (listed := [agents] if isinstance(agents, Agent) else list(agents)):

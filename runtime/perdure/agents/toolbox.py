@@ -71,6 +71,8 @@ class ToolCode:
     place: str = ""
     captured: str | None = None
     made_in_step: bool = False
+    generation: int = 0
+    """How many runtimes the process had made when it was defined."""
 
     @property
     def result(self) -> Codec[Any]:
@@ -127,6 +129,15 @@ _ever = Counter[str]()
 """How many tools have had each name, and each place in a module. Unlike `_alive`, no collector changes it."""
 
 
+_generation = 0
+
+
+def next_generation() -> None:
+    """A runtime is being made. Tools defined from now on may replace earlier ones, which may linger."""
+    global _generation
+    _generation += 1
+
+
 def register(code: ToolCode) -> ToolCode:
     function = code.function.function
     if not code.undoing:  # A compensation keeps those of the tool that it undoes.
@@ -135,6 +146,7 @@ def register(code: ToolCode) -> ToolCode:
         code.place = f"{function.__module__}:{function.__qualname__}" if plain else ""
         if code.effect != "read" and not code.step_only:
             code.captured = _captured(code.bare or function)
+    code.generation = _generation
     code.made_in_step = current.get() is not None
     _alive.setdefault(code.name, weakref.WeakSet()).add(code)
     _ever.update([code.name, f"{code.name} {code.place}"])
@@ -164,9 +176,9 @@ def candidates(intent: Intent, declared: Iterable[ToolCode] = ()) -> list[ToolCo
 
 
 def made_by_a_sibling(intent: Intent, code: ToolCode) -> bool:
-    """Whether another tool of this one's name, which is kept between entries, is like the write's maker."""
+    """Whether another tool of this one's name, defined beside it and kept, is like the write's maker."""
     others = (other for other in _alive.get(code.name, ()) if other is not code and not other.made_in_step)
-    return any(other.captured == intent.captured for other in others)
+    return any((other.captured, other.generation) == (intent.captured, code.generation) for other in others)
 
 
 def _captured(function: Callable[..., Any]) -> str | None:

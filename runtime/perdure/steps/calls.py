@@ -96,8 +96,7 @@ async def _park_if_swapped(port: Port, code: ToolCode, id_: str, digest: str) ->
     """
     op = port.run.journal.get(id_)
     taken = None if op and op.final else port.answered_for.get((code.name, digest, code.captured))
-    written = op is not None and op.possibly_applied and id_ not in port.run.waived
-    if op and written and op.intent.captured not in (None, code.captured):
+    if op and op.intent.captured not in (None, code.captured) and id_ not in port.run.waived:
         port.answered_for[code.name, digest, op.intent.captured] = op
         if not op.final and toolbox.made_by_a_sibling(op.intent, code):
             taken = op
