@@ -138,6 +138,22 @@ async def test_a_viewer_sees_the_children_that_inherit_their_tag_and_no_others(r
     assert len(await mixed.pending()) == 1
 
 
+async def test_an_explanation_says_nothing_of_a_hidden_child(runtime, as_):
+    same = await idle(runtime, payroll.bind({}), "same", "acme")
+    mixed = await idle(runtime, payroll.bind({"tenant": "globex"}), "mixed", "acme")
+
+    async def advice(name, run):
+        return (await read(as_[name], "run/explanation", run))["next_action"]
+
+    assert (await advice("ann", same))["target"] == "same-child"
+    assert "pay_out" in (await advice("root", mixed))["message"]
+    assert await advice("ann", mixed) == {
+        "code": "wait",
+        "message": "Nothing: it goes on when what it waits for has ended.",
+        "target": None,
+    }
+
+
 @pytest.mark.parametrize("wrong", [{"name": ""}, {"roles": "finance"}, {"tags": {}}, {"tags": {"t": None}}])
 def test_a_viewer_that_would_get_more_than_was_meant_is_refused(wrong):
     with pytest.raises((TypeError, ValueError)):

@@ -8,6 +8,7 @@ import msgspec
 from perdure.client import listing
 from perdure.engine.engine import Engine
 from perdure.errors import NotFound
+from perdure.history.explain import Explanation, explain
 from perdure.values.text import checked_name, storable
 from perdure.views import Page
 from perdure_storage.records import LimitLoad, ScheduleRow, Total
@@ -17,7 +18,7 @@ class Fleet:
     """What is hidden raises the same error as what does not exist."""
 
     def __init__(self, engine: Engine, tags: Mapping[str, str]) -> None:
-        self._store, self.tags = engine.store, tags
+        self._store, self._clock, self.tags = engine.store, engine.clock, tags
 
     def includes(self, tags: Mapping[str, str]) -> bool:
         return self.tags.items() <= tags.items()
@@ -35,6 +36,10 @@ class Fleet:
             row = await self._store.request(storable(request_id))
             if not (row and await self.has_run(row.run_id)):
                 raise NotFound(f"There is no request {request_id!r}. Check its id.")
+
+    async def explain(self, run_id: str) -> Explanation:
+        await self.require_run(run_id)
+        return await explain(self._store, run_id, self._clock.now(), self.has_run)
 
     async def runs(self, **filters: Any) -> Page:
         """Takes the filters of `listing.page`."""

@@ -1,6 +1,7 @@
 """The next safe action on a run."""
 
 import math
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from msgspec import DecodeError, Struct, json
@@ -29,6 +30,9 @@ Action = Literal[
     "redrive",
 ]
 
+Visible = Callable[[str], Awaitable[bool]]
+"""Whether the reader may know of the run with this id."""
+
 _NEED_A_PERSON = (Status.NEEDS_ATTENTION, Status.WAITING_FOR_HUMAN, Status.PAUSED)
 _UNDER_WAY = (Status.CREATED, Status.RUNNING, Status.WAITING_FOR_EXTERNAL_EVENT)
 _MOST_LOOKED_AT = 20
@@ -46,7 +50,14 @@ class NextAction(Struct, frozen=True):
 
 
 async def next_action(
-    store: Store, row: RunRow, ledger: Ledger, workers: list[Worker], now: float, *, pruned: bool
+    store: Store,
+    row: RunRow,
+    ledger: Ledger,
+    workers: list[Worker],
+    now: float,
+    *,
+    pruned: bool,
+    visible: Visible,
 ) -> NextAction:
     """`workers` are the live ones that have the run's agent."""
     status, message = Status(row.status), row.message or ""
@@ -56,7 +67,7 @@ async def next_action(
         op = min(uncertain, key=lambda op: op.stuck is None)
         return _settling(op, row, owned=any(worker.id == row.owner for worker in workers))
     if status == Status.FAILED and not pruned:
-        return await _redriving(store, row, ledger)
+        return await _redriving(store, row, ledger, visible)
     if status.ended:
         return NextAction(
             "none", f"Nothing: the run {'was' if status == Status.CANCELLED else 'has'} {status}."
@@ -77,7 +88,7 @@ async def next_action(
             return NextAction(
                 "approve", f"Approve or deny request {id_}, for {described(op.intent)}.{who}", id_
             )
-    if row.reason == "once" and row.wake_at != 0 and (advice := await _behind_key(store, ledger)):
+    if row.reason == "once" and row.wake_at != 0 and (advice := await _behind_key(store, ledger, visible)):
         return advice
     if row.reason == "limit" and workers:
         return NextAction("wait", "Nothing: it goes on when its turn comes.")
@@ -86,7 +97,7 @@ async def next_action(
         and status == Status.WAITING_FOR_EXTERNAL_EVENT
         and (row.wake_at is None or now < row.wake_at)
     ):
-        return await _waiting(store, row, ledger, attended=bool(workers))
+        return await _waiting(store, row, ledger, visible, attended=bool(workers))
     if workers:
         return NextAction("wait", "Nothing: a worker has the run, or will take it.")
     where = "the rollback" if ledger.run.rollback else f"step {row.step!r}" if row.step else "the first step"
@@ -110,7 +121,7 @@ def _settling(op: Operation, row: RunRow, *, owned: bool) -> NextAction:
     return NextAction("reconcile", message, op.id)
 
 
-async def _redriving(store: Store, row: RunRow, ledger: Ledger) -> NextAction:
+async def _redriving(store: Store, row: RunRow, ledger: Ledger, visible: Visible) -> NextAction:
     run = ledger.run
     for op in (run.journal[id_] for id_ in run.escaped if id_ in run.journal):
         if op.intent.kind == "effect" and op.status == "succeeded" and row.reason == "invalid_value":
@@ -128,7 +139,8 @@ async def _redriving(store: Store, row: RunRow, ledger: Ledger) -> NextAction:
         message = "Fix the cause, then redrive: what succeeded will not run again."
         message += " Or undo its writes with a rollback." * any(ledger.writes())
     for fork in await store.runs(Filter(origin=row.id, limit=1)):
-        message += f" Look at its fork {fork.id!r} first: a redrive does not know what a fork has written."
+        look = f"Look at its fork {fork.id!r}" if await visible(fork.id) else "Ask about its forks"
+        message += f" {look} first: a redrive does not know what a fork has written."
     return NextAction("redrive", message)
 
 
@@ -140,20 +152,23 @@ async def _approvers(store: Store, request_id: str) -> str | None:
         return None
 
 
-async def _behind_key(store: Store, ledger: Ledger) -> NextAction | None:
+async def _behind_key(store: Store, ledger: Ledger, visible: Visible) -> NextAction | None:
     for id_, key in ledger.run.keys.items():
         if ledger.run.waits_for_key(id_) and (holder := await store.key_holder(key.hash)):
-            message = f"Run {holder!r} holds the key of {described(ledger.run.journal[id_].intent)}."
-            return NextAction("wait", f"{message} This run goes on once that call is settled.", holder)
+            who, target = (f"Run {holder!r}", holder) if await visible(holder) else ("Another run", None)
+            message = f"{who} holds the key of {described(ledger.run.journal[id_].intent)}."
+            return NextAction("wait", f"{message} This run goes on once that call is settled.", target)
     return None
 
 
-async def _waiting(store: Store, row: RunRow, ledger: Ledger, *, attended: bool) -> NextAction:
+async def _waiting(
+    store: Store, row: RunRow, ledger: Ledger, visible: Visible, *, attended: bool
+) -> NextAction:
     until = "" if row.wake_at is None else when(moment(row.wake_at))
     if row.reason == "signal":
         wanted = [described(op.intent) for op in ledger.run.unfinished() if op.intent.kind == "receive"]
         return NextAction("send", f"Send {' or '.join(dict.fromkeys(wanted))}{until and f' before {until}'}.")
-    behind = await _behind_runs(store, row, ledger) if row.reason == "child" else None
+    behind = await _behind_runs(store, row, ledger, visible) if row.reason == "child" else None
     if behind and (attended or behind.code == "wait"):
         return behind
     if not attended:
@@ -166,7 +181,7 @@ async def _waiting(store: Store, row: RunRow, ledger: Ledger, *, attended: bool)
     return NextAction("wait", f"Nothing: it wakes by itself{until and f', by {until} at the latest'}.")
 
 
-async def _behind_runs(store: Store, row: RunRow, ledger: Ledger) -> NextAction | None:
+async def _behind_runs(store: Store, row: RunRow, ledger: Ledger, visible: Visible) -> NextAction | None:
     """What holds up the runs that it waits for. A fork waits for its original's children, not for its own."""
     joined = [op.intent.name for op in ledger.run.unfinished() if op.intent.kind == "join"]
     others = [
@@ -174,6 +189,7 @@ async def _behind_runs(store: Store, row: RunRow, ledger: Ledger) -> NextAction 
         *await store.runs(Filter(_NEED_A_PERSON, parent=row.id, limit=1)),
         *await store.runs(Filter(_UNDER_WAY, parent=row.id, limit=_MOST_LOOKED_AT)),
     ]
+    others = [other for other in others if await visible(other.id)]
 
     def named(other: RunRow) -> str:
         return f"{'its child' if other.parent == row.id else 'the run'} {other.id!r}"

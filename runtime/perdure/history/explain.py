@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from perdure.core.operations import Reason, Verdict
 from perdure.core.status import Status
-from perdure.history.advice import NextAction, next_action
+from perdure.history.advice import NextAction, Visible, next_action
 from perdure.history.wording import brief, called, shown, when
 from perdure.stored import checkpoints, reading
 from perdure.stored.ledger import Ledger
@@ -84,7 +84,12 @@ class Explanation(Struct, frozen=True):
         )
 
 
-async def explain(store: Store, run_id: str, now: float) -> Explanation:
+async def _any_run(_: str) -> bool:
+    return True
+
+
+async def explain(store: Store, run_id: str, now: float, visible: Visible = _any_run) -> Explanation:
+    """Its advice draws on other runs only if they are `visible`."""
     row, _ = await reading.load(store, run_id)
     ledger = await Ledger.read(store, run_id, row.seq)
     run, summary = ledger.run, summary_of(row)
@@ -116,7 +121,9 @@ async def explain(store: Store, run_id: str, now: float) -> Explanation:
         uncertain_effects=[effect for effect in effects if effect.id in uncertain],
         approvals=[found for effect in effects if (found := _approval_of(effect, now))],
         versions=await _versions(store, ledger),
-        next_action=await next_action(store, row, ledger, workers, now, pruned=first_state is None),
+        next_action=await next_action(
+            store, row, ledger, workers, now, pruned=first_state is None, visible=visible
+        ),
     )
 
 

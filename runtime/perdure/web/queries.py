@@ -96,6 +96,10 @@ async def _inbox(request: Request) -> object:
     }
 
 
+async def _explanation(request: Request) -> object:
+    return await fleet_of(request).explain((await run_of(request)).id)
+
+
 async def _pending(request: Request) -> object:
     fleet = fleet_of(request)
     return [each for each in await (await run_of(request)).pending() if fleet.includes(each.tags)]
@@ -189,7 +193,7 @@ QUERIES: dict[str, Query] = {
     "runs": _runs,
     "inbox": _inbox,
     "run": _whole(Run.snapshot),
-    "run/explanation": _whole(Run.explain),
+    "run/explanation": _explanation,
     "run/pending": _pending,
     "run/goal": _whole(Run.goal),
     "run/plan": _whole(Run.plan),
