@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from uuid import UUID
 
 import msgspec
+import msgspec.inspect as mi
 
 from perdure.errors import InvalidValue
 from perdure.values import models, notes
@@ -49,8 +50,8 @@ class Definitions:
             schema = msgspec.json.schema(annotation, schema_hook=self._of_custom)
         except TypeError:
             schema = {}
-        if annotation in (datetime, time):  # msgspec names these formats only when a zone is required.
-            schema["format"] = "date-time" if annotation is datetime else "time"
+        else:
+            _add_time_formats(mi.type_info(annotation), schema, dict(schema.get("$defs", {})))
         return self.adopt(schema)
 
     def adopt(self, schema: Schema) -> Schema:
@@ -104,6 +105,27 @@ class Definitions:
         if isinstance(cls, type) and issubclass(cls, PurePath):
             return {"type": "string", "format": "path"}
         return {"title": getattr(cls, "__name__", "")}  # msgspec takes an empty schema for a refusal.
+
+
+def _add_time_formats(type_: mi.Type, schema: Schema, unvisited: dict[str, Schema]) -> None:
+    """msgspec names these only when a zone is required. This covers fields, optional ones too."""
+    if "$ref" in schema:
+        schema = unvisited.pop(schema["$ref"].removeprefix(_DEFS), {})
+    while isinstance(type_, mi.Metadata):
+        type_ = type_.type
+    match type_:
+        case mi.DateTimeType(tz=None):
+            schema.setdefault("format", "date-time")
+        case mi.TimeType(tz=None):
+            schema.setdefault("format", "time")
+        case mi.UnionType(types=(other, mi.NoneType()) | (mi.NoneType(), other)):
+            for option in schema.get("anyOf", ()):
+                if option.get("type") != "null":
+                    _add_time_formats(other, option, unvisited)
+        case mi.StructType() | mi.DataclassType() | mi.TypedDictType():
+            for field in type_.fields:
+                if described := schema.get("properties", {}).get(field.encode_name):
+                    _add_time_formats(field.type, described, unvisited)
 
 
 def _renamed(schema: Any, names: dict[str, str]) -> Any:
