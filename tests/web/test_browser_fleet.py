@@ -34,6 +34,7 @@ async def test_the_overview_leads_to_runs_and_so_does_search(page, address, runt
     await link(page, "Inbox 2").click()
     await expect(page.get_by_role("article").first).to_contain_text("The run has ended, but")
     await expect(rows).to_contain_text(["the price list has no row for 'kettle'"])
+    await expect(page.get_by_text("The number in the bar leaves these out")).to_be_visible()
 
     await page.keyboard.type("/c57\n")
     await expect(rows).to_contain_text(['{"order_id":"1"'])

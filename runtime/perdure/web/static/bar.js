@@ -21,7 +21,7 @@ export function bar({ page, parameters }, inbox) {
       tab("overview", page === "overview", "Overview"),
       tab("runs", page === "runs" || page === "run", "Runs"),
       tab("inbox", page === "inbox", "Inbox ",
-        waiting > 0 && h("span", { class: "count" }, waiting, inbox.more && "+")),
+        waiting > 0 && h("span", { class: "count", title: "What waits for a person, not counting failed runs" }, waiting, inbox.more && "+")),
       tab("schedules", page === "schedules", "Schedules")),
     search(parameters.get("search")),
     h("span", { class: "source wide", title: session.title }, session.title),

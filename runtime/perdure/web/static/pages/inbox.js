@@ -25,9 +25,10 @@ export async function inboxPage(parameters) {
     section("Unknown writes of ended runs", ended),
     section("Approvals and questions, oldest first", requests.map((request) => requestCard(request))),
     !requests.length && !parked.length && !in_doubt.length && h("section", { class: "card" },
-      empty("Nothing waits on you", "Approvals, questions and runs that need attention appear here.")),
+      empty(failed.length ? "No decision waits on you" : "Nothing waits on you", "Approvals, questions and runs that need attention appear here.")),
     pager(more && limit < MOST && pageLink("Show more", { limit: limit * 3 })),
     section("Latest failed runs", failed.length ? [
+      h("p", { class: "quiet" }, "The number in the bar leaves these out: they have ended, and stay here unless they are redriven."),
       h("div", { class: "card flush" }, runTable(failed, { selectable: true })),
       pager(more_failed && h("a", { class: "button", href: link("runs", { status: "failed" }) }, "All failed runs")),
     ] : []),
