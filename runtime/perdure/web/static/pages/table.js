@@ -19,7 +19,7 @@ export function runTable(runs, { selectable = false } = {}) {
     ["Run", (run) => [
       h("a", { class: "id", href: runLink(run.id), "data-item": true }, run.id),
       Object.entries(run.tags).map(([name, value]) => tag(`${name}=${value}`)),
-      run.preview && h("code", { class: "preview" }, run.preview),
+      run.preview && run.preview !== "{}" && h("code", { class: "preview" }, run.preview),
     ], "subject"],
     ["Status", (run) => [badge(run.status), " ", !hasEnded(run) && noWorker(run.agent)], "state"],
     ["Agent", (run) => run.agent, "agent"],
