@@ -101,6 +101,7 @@ async def test_a_runs_page_follows_it_and_leads_to_earlier_states_and_children(p
     await expect(page.locator(".panel .record")).to_contain_text("eligiblenull")
 
     await page.goto(f"{address}/ops/#/run?id=spawn&tab=family")
+    await expect(page.locator(".verdict")).to_contain_text("which is waiting for a person.")
     await page.get_by_role("region", name="Children").get_by_role("link").first.click()
     await expect(page.get_by_text("child of spawn")).to_be_visible()
     await page.goto(f"{address}/ops/#/run?id=gone")
