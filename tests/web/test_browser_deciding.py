@@ -80,7 +80,7 @@ async def test_the_inbox_is_worked_until_it_is_empty(page, address, runtime, sho
     await poor.result(20)
     assert await poor.budget() == Budget(tokens=5000)
 
-    await expect(page.get_by_text("Nothing waits on you")).to_be_visible()
+    await expect(page.get_by_text("No decision waits on you")).to_be_visible()
     paid = [("a", 12900, LONG_NUMBER), ("b", 6000, LONG_NUMBER), ("lost", 1, 4417), ("poor", 1, 4417)]
     assert shop.paid == paid
 
