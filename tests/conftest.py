@@ -1,9 +1,11 @@
 import asyncio
 import logging
 import os
+import sys
 
 import pytest
 
+from perdure.agents import toolbox
 from perdure_actors import ManualClock
 from support.postgres import fresh_database
 from support.released import COMMIT, Release
@@ -25,7 +27,7 @@ def path(tmp_path):
     return tmp_path / "runs.db"
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def database(request, path):
     """What to give `Runtime`, once for each store."""
     if request.param == "sqlite":
@@ -65,6 +67,24 @@ def released(request, _unpacked_release):
 @pytest.fixture
 def clock():
     return ManualClock()
+
+
+@pytest.fixture(autouse=True)
+def own_tools():
+    """Tools are found by name in the whole process, so forget those that a test made for itself."""
+    before = {code for codes in toolbox._alive.values() for code in codes}
+    counts = toolbox._ever.copy()
+    yield
+    for codes in toolbox._alive.values():
+        for code in set(codes) - before:
+            if code.place.partition(":")[0] in sys.modules and code.place not in {c.place for c in before}:
+                counts.update([code.name, f"{code.name} {code.place}"])  # From a module that stays imported.
+            else:
+                codes.discard(code)
+    toolbox._ever.clear()
+    toolbox._ever.update(counts)
+    for name in [name for name, codes in toolbox._alive.items() if not codes]:
+        del toolbox._alive[name]
 
 
 @pytest.fixture(autouse=True)

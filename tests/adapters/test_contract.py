@@ -14,6 +14,8 @@ from perdure import Budget, Runtime, SyncRuntime
 from support.provider import Refuses, Says
 from support.world import KILLED
 
+pytestmark = pytest.mark.slow
+
 PROMPT = "Refund o-17"
 LOOKUP = ("lookup", {"order_id": "o-17"})
 EMAIL = ("email", {"to": "ann"})

@@ -15,6 +15,8 @@ from perdure import Runtime, StorageError
 from support.postgres import Cluster, end_session, query
 from support.stores import eventually
 
+pytestmark = pytest.mark.slow
+
 WAVE = 250
 
 # The server's own record of who committed, which the workers know nothing of.

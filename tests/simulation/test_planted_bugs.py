@@ -23,6 +23,8 @@ from perdure_storage.sqlite.presence import Presence
 from simulation import programs
 from simulation.simulate import Violation, simulate
 
+pytestmark = pytest.mark.slow
+
 BUGS = {}
 UNEVENTFUL = dict.fromkeys(
     ["deaths", "kills", "shutdowns", "jumps", "clock_steps", "deploys", "flaky_tools", "meddling"], 0

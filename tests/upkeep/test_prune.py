@@ -180,7 +180,9 @@ async def test_nothing_of_a_pruned_run_is_left_in_any_table(path):
         await full_run(runtime)
         await runtime.prune(Retention(runs=0, ids=0))
     tables = [name for (name,) in sql(path, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-    assert [t for t in tables if "memory_words" not in t and sql(path, f"SELECT * FROM {t}")] == ["settings"]
+    left = [t for t in tables if "memory_words" not in t and sql(path, f"SELECT * FROM {t}")]
+    assert left == ["settings", "totals"]
+    assert sql(path, "SELECT DISTINCT runs FROM totals") == [(0,)]
 
 
 async def test_a_large_value_that_two_runs_share_stays_for_the_younger(runtime, clock):

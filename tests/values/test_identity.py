@@ -92,7 +92,7 @@ def program():
 async def test_what_the_release_recorded_is_not_made_again(released, database, program):
     await asyncio.to_thread(released.run, RECORD, database, PROGRAM)
     async with runtime_of(program.office, program.helper, database=database) as runtime:
-        assert [problem.run_id for problem in (await runtime.check()).problems] == ["overdrawn"]
+        assert (await runtime.check()).problems == []
         for name, more in ("plain", []), ("overdrawn", [-5]):
             run = await runtime.start(program.office, program.job(name), run_id=name)  # The same start.
             await run.send("go")

@@ -5,6 +5,8 @@ import pytest
 from perdure import Budget
 from web.shop import start_job, start_refund
 
+pytestmark = pytest.mark.slow
+
 expect = pytest.importorskip("playwright.async_api").expect
 
 LONG_NUMBER = 2**62 + 1

@@ -8,6 +8,8 @@ from web.serving import listening
 from web.shop import Job, job, start_job, start_refund
 from web.test_viewers import payout
 
+pytestmark = pytest.mark.slow
+
 expect = pytest.importorskip("playwright.async_api").expect
 
 

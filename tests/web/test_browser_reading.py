@@ -9,6 +9,8 @@ from perdure import Runtime
 from web.serving import listening, served
 from web.shop import AGENTS, MARKUP, Job, job, start_job, start_refund
 
+pytestmark = pytest.mark.slow
+
 expect = pytest.importorskip("playwright.async_api").expect
 
 

@@ -13,7 +13,8 @@ from perdure.values.dropped import dropped_fields
 def objection(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str | None:
     """Why the tool would not be given exactly these arguments.
 
-    A `finished` call need only be recognised, and is if it has lost a parameter that had its default.
+    A `finished` call need only be recognised, and is if it has lost a parameter that had its default,
+    or breaks a bound.
     """
 
     def store_again(data: bytes) -> bytes:
@@ -29,6 +30,8 @@ def objection(tool: ToolCode, stored: bytes, *, finished: bool = False) -> str |
         elif dropped := dropped_fields(stored, "arguments", store_again):
             return f"it would drop {', '.join(dropped)}."
     except InvalidValue as error:
+        if finished and tool.signature.fits_but_for_bounds(stored):
+            return None
         return str(error).replace("The arguments", "the arguments", 1)
     return None
 

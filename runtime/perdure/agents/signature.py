@@ -173,6 +173,17 @@ class Signature:
         given = {name: self._codec(name).lenient.exact(value, name)[1] for name, value in arguments.items()}
         return digest(without_defaults(given, self._defaults))
 
+    def fits_but_for_bounds(self, stored: bytes) -> bool:
+        """Whether a step could still give these stored arguments, and have `released_digest` know them."""
+        try:
+            given = {
+                name: self._codec(name).lenient.decode(raw, name) for name, raw in _raw_fields(stored).items()
+            }
+            self.bind((), given)
+        except InvalidValue:
+            return False
+        return True
+
     def parse(self, plain: Mapping[str, Any]) -> Arguments:
         """Arguments from plain data, such as a model wrote."""
         given = self.bind((), plain)
