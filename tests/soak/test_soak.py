@@ -31,10 +31,10 @@ BUGS = {
     ),
     "a reader of the folder drops the only locks on the log": (
         "guard.Guard._hold_open = lambda self, database: database.drop()",
-        "was removed, renamed or replaced|malformed|disk I/O|ended by itself",
+        "was removed, renamed or replaced|malformed|disk I/O|ended by itself|taken for dead",
     ),
     "an owner is known only by its file": (
-        "presence.Presence._holds_its_byte = lambda self, owner: False",
+        "presence.Presence._holds_its_byte = presence.Presence.lacks_file = lambda *_: False",
         "taken for dead",
     ),
 }
