@@ -112,3 +112,11 @@ def pytest_sessionfinish(session):
     if os.environ.get("PERDURE_TEST_NO_SKIPS") and skipped:
         reporter.write_line(f"\n{len(skipped)} tests were skipped, and PERDURE_TEST_NO_SKIPS forbids that.")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps `make test` short: whole folders that need a server, or many processes, are slow."""
+    for item in items:
+        if item.path.parent.name in ("postgres", "kills") or item.path.name == "test_demo.py":
+            item.add_marker(pytest.mark.slow)
