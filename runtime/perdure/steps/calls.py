@@ -1,13 +1,11 @@
 """Calling a tool from a step."""
 
-import asyncio
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from perdure.agents import fitting, toolbox
 from perdure.agents.agent import Agent
 from perdure.agents.call import Call
 from perdure.agents.running import as_tool
@@ -16,8 +14,9 @@ from perdure.agents.tool import Tool
 from perdure.agents.toolbox import ToolCode
 from perdure.agents.workflow import Bound
 from perdure.core.live import Ask
-from perdure.core.operations import Kind, Operation, Reason
+from perdure.core.operations import Kind, Operation
 from perdure.errors import ApprovalDenied, ApprovalExpired, InvalidValue, ToolFailed
+from perdure.steps import tool_checks
 from perdure.steps.port import Port, recorded
 from perdure.values import blobs, notes, schema
 
@@ -35,7 +34,7 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
         raise InvalidValue(f"ctx.call() takes a tool, not {tool!r}. Decorate the function with @tool.")
     code, key = tool._code, tool._key
     if port.run.open and code.name not in port.first_of_name:
-        await _park_if_changed(port, code)
+        await tool_checks.park_if_changed(port, code)
     given = code.signature.bind(args, kwargs)
     try:
         stored, identity, arguments = code.signature.store(given, port.blobs)
@@ -44,11 +43,11 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
             return await result(port, code, await port.perform(Ask(made.intent), code))
         raise
     digest = port.digest_for("effect", code.name, identity, key)
-    _require_distinct(port, code, digest, key)
+    tool_checks.require_distinct(port, code, digest, key)
     if key is None:
         id_ = port.identify("effect", code.name, digest)
         if code.captured:
-            await _park_if_swapped(port, code, id_, digest)
+            await tool_checks.park_if_swapped(port, code, id_, digest)
     else:
         id_ = port.id_of(port.scope, "effect", code.name, key)
     if code.effect != "read" and code.result.unstorable and id_ not in port.run.journal:
@@ -72,41 +71,6 @@ async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: 
         hash_ = code.business_key(arguments, _about(port, id_))
         ask.intent = msgspec.structs.replace(ask.intent, once=hash_, gated=bool(ask.schema))
     return await result(port, code, await port.perform(ask, code))
-
-
-async def _park_if_changed(port: Port, code: ToolCode) -> None:
-    """Park the run if a deploy has changed the tool so that an unfinished call of it could not be made.
-
-    The entry is ended here and not by an exception, which the step might take for a bad argument.
-    """
-    run = port.run
-    for op in run.unfinished():
-        given_up = op.id in run.dropped or op.id in run.waived
-        if op.intent.name == code.name and op.status == "pending" and not (given_up or op.intent.step_only):
-            why = fitting.objection(code, blobs.unpack(op.arguments, port.blobs))
-            if why and not port.closed:
-                await port.give_up(fitting.mismatch(op, why, may_give_up=True).reason)
-
-
-async def _park_if_swapped(port: Port, code: ToolCode, id_: str, digest: str) -> None:
-    """Park the run if equal calls of one factory's tools come in another order than before.
-
-    Only their order tells them apart, so one tool would write twice and another never. A changed closure
-    proves nothing alone, since it may hold a renewed token. The tool that made the write must turn up too.
-    """
-    op = port.run.journal.get(id_)
-    taken = None if op and op.final else port.answered_for.get((code.name, digest, code.captured))
-    if op and op.intent.captured not in (None, code.captured) and id_ not in port.run.waived:
-        port.answered_for[code.name, digest, op.intent.captured] = op
-        if not op.final and toolbox.made_by_a_sibling(op.intent, code):
-            taken = op
-    if taken and not port.closed:
-        message = (
-            f"Step {port.run.step!r} has diverged. It asks for {taken.intent} from several tools of that"
-            " name, in another order than before, so one would be taken for another. Restore the order and"
-            " redrive. For new runs, give each tool its own name=."
-        )
-        await port.give_up(Reason("diverged", message))
 
 
 async def result(port: Port, code: ToolCode, op: Operation) -> Any:
@@ -159,35 +123,3 @@ async def _needs_approval(port: Port, code: ToolCode, ask: Ask, arguments: Argum
 def _about(port: Port, id_: str) -> Call[Any]:
     """What a predicate is given of a call that has had no attempt."""
     return Call(idempotency_key=id_, attempt=0, run_id=port.run.id, deps=port.services.deps)
-
-
-def _require_distinct(port: Port, code: ToolCode, digest: str, key: str | None) -> None:
-    """Calls are matched by name, so refuse two tools of one name whose calls could be confused."""
-    first = port.first_of_name.setdefault(code.name, code)
-    if first is not code and _body(first) != _body(code):
-        raise InvalidValue(f"Agent {port.run.agent!r} calls two tools named {code.name!r}. Give one name=.")
-    if code.effect == "read":
-        return
-    task = asyncio.current_task()
-    twin, its_task = port.first_of_call.setdefault((code.name, key or digest), (code, task))
-    if twin is code or (key is None and its_task is task) or _closure(twin) == _closure(code):
-        return
-    if key is not None:
-        raise InvalidValue(
-            f"Two tools named {code.name!r} are called with the key {key!r}, so the second would get the"
-            " first one's outcome and never run. Give each its own name=, or its own key."
-        )
-    raise InvalidValue(
-        f"Two tools named {code.name!r} are called at once with equal arguments, and after a crash"
-        " one could be taken for the other. Give each its own name=."
-    )
-
-
-def _body(code: ToolCode) -> object:
-    """What tells tools of one name apart: a function's code, or the bound method or object itself."""
-    function = code.bare or code.function.function
-    return function.__code__ if inspect.isfunction(function) else function
-
-
-def _closure(code: ToolCode) -> list[object]:
-    return list(getattr(code.function.function, "__closure__", None) or ())
