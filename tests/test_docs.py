@@ -5,7 +5,6 @@ from urllib.parse import unquote
 
 import pytest
 
-from support import run_page
 from support.programs import ROOT, output_of, run_python
 
 PAGES = {
@@ -14,13 +13,35 @@ PAGES = {
 }
 
 
+# Pages whose shell blocks cannot be run yet.
+PENDING = {
+    "docs/data-protection.md",
+    "docs/inspector.md",
+    "docs/operating.md",
+    "docs/postgresql.md",
+    "docs/production.md",
+}
+
+
 def run(page):
-    return run_python(run_page.__file__, page)
+    return run_python(ROOT / "tests/support/run_page.py", page)
 
 
-@pytest.mark.parametrize("name", [name for name, text in PAGES.items() if "```py" in text])
-def test_a_pages_code_runs(name):
-    output_of(run(ROOT / name))
+@pytest.fixture
+def follow(tmp_path):
+    def follow(text):
+        (tmp_path / "page.md").write_text(text)
+        return run(tmp_path / "page.md")
+
+    return follow
+
+
+@pytest.mark.parametrize("name", [name for name, text in PAGES.items() if re.search("```(py|sh|con)", text)])
+def test_a_pages_code_runs(name, follow):
+    if name in PENDING:
+        output_of(follow(re.sub("```(sh|console)", "```text", PAGES[name])))
+    else:
+        output_of(run(ROOT / name))
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -42,7 +63,7 @@ def test_blocks_are_joined_and_may_await_and_a_failure_names_its_line(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(
         "```python\nimport asyncio\n```\n"
-        "```sh\nnot python\n```\n"
+        "```text\nnot python\n```\n"
         "- In a list:\n  ```python\n  print(await asyncio.sleep(0, 'slept'))\n  1 / 0\n  ```\n"
     )
     process = run(page)
