@@ -42,7 +42,7 @@ clean:
 
 $(USER_ENV)/.ready: PROJECT := .
 $(DEV_ENV)/.ready: PROJECT := .[dev]
-$(BENCH_ENV)/.ready: PROJECT := .[bench,postgres,web]
+$(BENCH_ENV)/.ready: PROJECT := .[bench]
 $(USER_ENV)/.ready $(DEV_ENV)/.ready $(BENCH_ENV)/.ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Perdure needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	@echo "Installing into $(@D) ..."

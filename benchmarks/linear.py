@@ -8,7 +8,7 @@ import time
 import msgspec
 from workloads import memory_mb
 
-from perdure import Agent, Done, Runtime, tool
+from perdure import Agent, Done, Limit, Runtime, tool
 
 
 class Box(msgspec.Struct):
@@ -19,6 +19,12 @@ class Box(msgspec.Struct):
 @tool
 async def write(number: int) -> int:
     await asyncio.sleep(number % 50 / 1000 if number < 0 else 0)
+    return number
+
+
+@tool(limit=Limit(concurrent=10))
+async def limited(number: int) -> int:
+    await asyncio.sleep(0)
     return number
 
 
@@ -60,6 +66,11 @@ async def calls_at_once(ctx):
     results = await asyncio.gather(*(ctx.call(write, -1 - number) for number in range(ctx.state.size)))
     await ctx.receive("go")
     return Done(len(results))
+
+
+@measured
+async def calls_queued(ctx):
+    return Done(len(await asyncio.gather(*(ctx.call(limited, number) for number in range(ctx.state.size)))))
 
 
 @measured

@@ -8,7 +8,9 @@ import random
 import sqlite3
 import statistics
 import sys
+import time
 
+import msgspec
 import probe
 from systems.perdure import AGENTS, State
 from workloads import child, idle_cpu_percent, memory_mb, now
@@ -140,3 +142,18 @@ async def churn(system, runs):
         if first + 200 in (runs // 10, runs):
             readings.append(memory_mb())
     return {"early_mb": readings[0], "late_mb": readings[1]}
+
+
+async def state_cpu(system, steps):
+    """The CPU of a run that adds 1 KB to a list at each step, against that of encoding each state once."""
+    await system.open()
+    await system.run("state", "warm-up", 2)
+    began = time.process_time()
+    assert await system.run("state", "run", steps) == steps
+    ours, state = time.process_time() - began, State(steps)
+    messages, began = [probe.message(index) for index in range(steps)], time.process_time()
+    for message in messages:
+        state.messages.append(message)
+        msgspec.json.encode(state)
+    encoding = time.process_time() - began
+    return {"cpu_seconds": ours, "encoding_seconds": encoding, "ratio": ours / encoding}

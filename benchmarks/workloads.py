@@ -127,8 +127,8 @@ async def refund_and_die(system):
 
 def ours(workload):
     """A workload that only Perdure is put through."""
-    scale, linear = map(importlib.import_module, ("scale", "linear"))
-    return getattr(scale, workload, None) or getattr(linear, workload)
+    modules = map(importlib.import_module, ("scale", "linear", "remote", "stalls"))
+    return next(getattr(module, workload) for module in modules if hasattr(module, workload))
 
 
 def main():
