@@ -26,7 +26,6 @@ def _from(module: str, name: str) -> Any:
 
 
 _evaluate_approval = _from("util._approvals", "evaluate_function_tool_approval")
-_inherit_guardrails = _from("run_internal.guardrails", "agent_tool_input_guardrails")
 _ERROR_MARK = _from("tool", "_DEFAULT_FAILURE_HANDLED_ATTR")
 _Scope = _from("tracing.scope", "Scope")
 invoke_tool = _from("tool", "invoke_function_tool")
@@ -103,14 +102,15 @@ def as_tool_run_config(tool: FunctionTool) -> RunConfig | None:
 def invoker_for(tool: FunctionTool, agent: Agent[Any], config: RunConfig | None) -> Callable[..., Any]:
     """What `as_tool` made, for another agent and run config. It turns no error into text."""
     function, variables = _captured(tool)
+    decorated = function is not tool.on_invoke_tool._invoke_tool_impl  # type: ignore[attr-defined]
     replaced = {"self": agent, "resolve_run_config": lambda parent: config or parent}
     for name in replaced:
         _private(variables, name)
     cells = zip(function.__code__.co_freevars, function.__closure__, strict=True)
     closure = tuple(types.CellType(replaced[name]) if name in replaced else cell for name, cell in cells)
-    invoker: Callable[..., Any] = _inherit_guardrails()(
-        types.FunctionType(function.__code__, function.__globals__, closure=closure)
-    )
+    invoker: Callable[..., Any] = types.FunctionType(function.__code__, function.__globals__, closure=closure)
+    if decorated:  # Version 0.28 hands the caller's input guardrails to the sub-agent with a decorator.
+        invoker = _from("run_internal.guardrails", "agent_tool_input_guardrails")()(invoker)
     return invoker
 
 
