@@ -64,7 +64,7 @@ def test_schedules_are_listed_and_steered(anywhere):
     perdure("schedules pause poll")
     assert [each["paused"] for each in perdure("schedules --json").json] == [False, True]
     assert "No worker" in perdure("schedules resume poll").err
-    assert perdure("schedules run poll --id now --json").json["tags"]["schedule"] == "poll"
+    assert perdure("schedules run-now poll --id now --json").json["tags"]["schedule"] == "poll"
     perdure("schedules delete poll")
     assert "Did you mean 'nightly'" in perdure("schedules pause nighty", code=3).err
     assert "Which schedule" in perdure("schedules delete", code=2).err
@@ -87,9 +87,11 @@ def test_a_request_is_shown_with_its_role_and_decided_only_with_it(perdure):
             ("a", "finance team"),
             ("b", "legal"),
         ]
-        assert [row[0] for row in perdure("pending --role legal --role sales").rows] == ["b"]
+        assert [row[0] for row in perdure("pending --approvers legal --approvers sales").rows] == ["b"]
         assert [row[0] for row in perdure("pending --tag tenant=acme").rows] == ["a"]
-        assert perdure("pending a --role legal").rows == perdure("pending a --tag tenant=bolt").rows == []
+        assert (
+            perdure("pending a --approvers legal").rows == perdure("pending a --tag tenant=bolt").rows == []
+        )
         assert "for the role legal" in perdure("show b").out
         for verb in ("approve", "deny", "revoke"):
             refusal = perdure(f"{verb} a {perdure.request('a')} --role sales", code=7).err

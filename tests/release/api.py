@@ -1,8 +1,10 @@
 """Lists the public API, a promise a line. Run it to add what is new to api.txt. It never removes a line."""
 
+import ast
 import dataclasses
 import importlib
 import inspect
+import textwrap
 import typing
 from pathlib import Path
 
@@ -10,27 +12,18 @@ import typer
 
 LISTING = Path(__file__).with_name("api.txt")
 MODULES = [
-    *(
-        "perdure",
-        "perdure.testing",
-        "perdure.ai",
-        "perdure.mcp",
-        "perdure.web",
-        "perdure.otel",
-        "perdure.sql",
-    ),
-    "perdure.adapters.langgraph",
-    "perdure.adapters.openai_agents",
-    "perdure.adapters.providers",
+    "perdure",
+    *(f"perdure.{name}" for name in ("ai", "mcp", "otel", "sql", "testing", "web")),
+    *(f"perdure.adapters.{name}" for name in ("langgraph", "openai_agents", "providers")),
 ]
 MADE_BY_USERS = {
     *("Agent", "Runtime", "SyncRuntime", "Done", "Fail", "Retry", "Limit", "Restart", "Backoff", "Retention"),
     *("Budget", "Goal", "Message", "ToolCall", "PlanItem", "Call", "NotApplied", "ManualClock"),
-    *("ModelAgent", "ScriptedModel", "Task", "Durability"),
+    *("ModelAgent", "ScriptedModel", "Task", "Durability", "SubAgent", "Attachment", "Viewer"),
 }
 """The other classes' constructors are not public."""
 PLUGINS = {"Durability", "ScriptedModel"}
-"""Their members are for pydantic-ai to call."""
+"""Their members are for a framework to call."""
 
 
 def promises():
@@ -59,7 +52,11 @@ def promises():
 def _parameters(path, function):
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for position, p in enumerate(parameters):
-        if not p.name.startswith("_"):
+        if typing.get_origin(p.annotation) is typing.Unpack:
+            [options] = typing.get_args(p.annotation)
+            for name in options.__optional_keys__:
+                yield from (f"{path}({name})", f"{path}({name} is optional)")
+        elif not p.name.startswith("_"):
             where = f"{position}: " if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) else ""
             stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
             yield f"{path}({where}{stars}{p.name})"
@@ -71,11 +68,12 @@ def _members(path, type_):
     """Each line, with the annotation of what the member gives."""
     hints = _hints(type_)
     if issubclass(type_, BaseException):
-        bases = [base.__name__ for base in type_.__mro__[1:-3]]
-        yield from ((f"{path} < {base}", None) for base in bases if not base.startswith("_"))
+        caught_as = [base.__name__ for base in type_.__mro__[1:-3]]
+        yield from ((f"{path} < {base}", None) for base in caught_as if not base.startswith("_"))
     fields = [f.name for f in dataclasses.fields(type_)] if dataclasses.is_dataclass(type_) else []
-    own = [name for base in type_.__mro__ if base.__module__.startswith("perdure") for name in vars(base)]
-    for name in {*own, *fields}:
+    bases = [base for base in type_.__mro__ if base.__module__.startswith("perdure")]
+    fields += [name for base in bases for name in _assigned(base)]
+    for name in {*fields, *(name for base in bases for name in vars(base))}:
         if name.startswith("_") or name not in (*dir(type_), *fields):
             continue
         member = inspect.getattr_static(type_, name, None)
@@ -84,6 +82,14 @@ def _members(path, type_):
         yield f"{path}.{name}", _hints(member).get("return") if is_function else hints.get(name)
         if is_function and "Sync" not in path:  # Those take what their async namesakes take.
             yield from ((line, None) for line in _parameters(f"{path}.{name}", member))
+
+
+def _assigned(type_):
+    """The attributes that its methods set on `self`."""
+    for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(type_)))):
+        match node:
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                yield name
 
 
 def _hints(value):
@@ -103,24 +109,34 @@ def _ours(annotation):
 
 def _commands():
     from perdure.cli.app import app
+    from perdure.cli.exits import Code
 
+    yield from (f"$ perdure exits with {code.value}: {code.name}" for code in Code)
     for name, command in typer.main.get_command(app).commands.items():
         yield f"$ perdure {name}"
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
         for parameter in command.params:
-            yield from (f"$ perdure {name} {option}" for option in parameter.opts if option.startswith("-"))
+            is_argument = parameter in arguments
+            words = [f"{arguments.index(parameter)}: {parameter.metavar}"] if is_argument else parameter.opts
+            yield from (f"$ perdure {name} {word}" for word in words)
+            if typing.get_origin(hint := _hints(command.callback)[parameter.name]) is typing.Literal:
+                yield from (f"$ perdure {name} {words[0]} {choice}" for choice in typing.get_args(hint))
+            if parameter.envvar:
+                yield f"$ perdure reads {parameter.envvar}"
 
 
 def _routes():
     from perdure import Runtime
-    from perdure.web import inspector
-    from perdure.web.commands import COMMANDS
+    from perdure.web import commands, inspector, queries, schedules
 
     for route in inspector(Runtime(":memory:"), authorize=lambda request: None).routes:
         yield from (
             f"{method} {route.path}" for method in route.methods - {"HEAD"} if "static" not in route.path
         )
-    for name, command in COMMANDS.items():
-        yield from (f"POST /api/run/{name} {field}" for field in command.__struct_fields__)
+    bodies = {f"run/{name}": body for name, body in commands.COMMANDS.items()}
+    for path, body in {**bodies, "schedule/run_now": schedules.RunNow}.items():
+        yield from (f"POST /api/{path} {field}" for field in body.__struct_fields__)
+    yield from (f"GET /api/runs {name}" for name in queries.FILTERS)
 
 
 if __name__ == "__main__":

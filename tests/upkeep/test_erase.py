@@ -189,12 +189,11 @@ async def test_no_page_keeps_a_copy_of_rows_that_lay_among_others(path, monkeypa
             await runtime.start(ask.bind(f"{who} " * (n % 17 + 1)), run_id=name, tags={"customer": who})
             await runtime.memory.put(who, name, who)
         report = await runtime.erase(tags=ANN, memory=[WORD])
-        assert not report.compacted
         assert "compact=True" in report.warning
         assert report.warning in caplog.text
         schema, runs = set(sql(path, "SELECT sql FROM sqlite_master")), await ids(runtime)
         report = await runtime.erase(tags=ANN, compact=True)
-        assert (report.compacted, report.warning) == (True, None)
+        assert report.warning is None
         assert traces(marked.raw(path)) == []
         assert (set(sql(path, "SELECT sql FROM sqlite_master")), await ids(runtime)) == (schema, runs)
         assert len(runs) == 200
@@ -427,7 +426,7 @@ async def test_a_released_database_is_erased_from_and_keeps_its_guards(path):
         schema = set(sql(path, "SELECT sql FROM sqlite_master"))
         report = await client.erase(run_ids=[run.id for run in await client.list(status="completed")])
         assert report.runs
-        assert report.compacted
+        assert report.warning is None
         assert await ids(client) == before - set(report.runs)
         assert set(sql(path, "SELECT sql FROM sqlite_master")) == schema
         assert (await client.doctor()).ok

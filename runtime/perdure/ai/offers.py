@@ -84,7 +84,7 @@ class Offers:
             raise InvalidValue(f"There is no tool {call.name!r}. {choices(call.name, offered)}")
         if isinstance(call.arguments, str):
             raise InvalidValue("The arguments must be one valid JSON object.")
-        given = read_keeping_digits(call.written) if call.written else call.arguments
+        given = read_keeping_digits(call.arguments_json) if call.arguments_json else call.arguments
         return offer, offer._parse(given) if isinstance(offer, SubAgent) else offer.parse(given)
 
     async def answer(self, ctx: Context, calls: Sequence[ToolCall]) -> list[Message]:

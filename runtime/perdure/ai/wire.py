@@ -76,7 +76,9 @@ def message_of(
 
     A `situation` is kept with it, and is sent before it in every later request.
     """
-    taken = {call.id: (call.arguments, call.written) for message in earlier for call in message.tool_calls}
+    taken = {
+        call.id: (call.arguments, call.arguments_json) for message in earlier for call in message.tool_calls
+    }
     calls: dict[str, ToolCall] = {}
     for index, part in enumerate(response.tool_calls):
         reused = taken.get(part.tool_call_id, arguments := _arguments(part)) != arguments

@@ -256,8 +256,8 @@ async def pending(
         str | None, typer.Argument(metavar="RUN", help="Only this run and its descendants.")
     ] = None,
     tag: InheritedTags = None,
-    roles: Annotated[
-        list[str] | None, typer.Option("--role", metavar="ROLE", help="Only what is for one of these roles.")
+    approvers: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE", help="Only requests that name one of these roles.")
     ] = None,
     db: Database = "",
     json: Json = False,
@@ -266,12 +266,12 @@ async def pending(
     async with client(db) as runtime:
         tags = await filters.tags(runtime, tag)
         if run_id is None:
-            requests = await runtime.pending(tags=tags, approvers=roles or None)
+            requests = await runtime.pending(tags=tags, approvers=approvers or None)
         else:
             requests = [
                 each
                 for each in await (await runtime.get(run_id)).pending()
-                if tags.items() <= each.tags.items() and (not roles or each.approvers in roles)
+                if tags.items() <= each.tags.items() and (not approvers or each.approvers in approvers)
             ]
     if json:
         return output.data(requests)
@@ -292,7 +292,7 @@ async def pending(
             ]
             for r in requests
         ),
-        empty="No open request matches." if tags or roles else "Nothing waits for a person.",
+        empty="No open request matches." if tags or approvers else "Nothing waits for a person.",
     )
 
 

@@ -16,12 +16,13 @@ _FIELDS = ("id", "agent", "cron", "every", "zone", "next_at", "paused", "skipped
 @command("Steer")
 async def schedules(
     action: Annotated[
-        Literal["list", "pause", "resume", "run", "delete"],
-        typer.Argument(metavar="ACTION", help="list, pause, resume, run or delete."),
+        Literal["list", "pause", "resume", "run-now", "delete"],
+        typer.Argument(metavar="ACTION", help="list, pause, resume, run-now or delete."),
     ] = "list",
     schedule_id: Annotated[str | None, typer.Argument(metavar="SCHEDULE", help="The schedule's id.")] = None,
     run_id: Annotated[
-        str | None, typer.Option("--id", metavar="RUN", help="The id for `run`. It makes it safe to repeat.")
+        str | None,
+        typer.Option("--id", metavar="RUN", help="The id for `run-now`. A repeat with it starts nothing."),
     ] = None,
     db: Database = "",
     json: Json = False,
@@ -29,8 +30,8 @@ async def schedules(
     """List the schedules, or pause, resume, run or delete one."""
     if schedule_id is None and action != "list":
         raise InvalidValue(f"Which schedule? Give its id, as in `perdure schedules {action} nightly`.")
-    if run_id is not None and action != "run":
-        raise InvalidValue("--id names the run that `perdure schedules run` starts. Leave it out here.")
+    if run_id is not None and action != "run-now":
+        raise InvalidValue("--id names the run that `perdure schedules run-now` starts. Leave it out.")
     async with client(db) as runtime:
         known = {each.id: each for each in await runtime.schedules()}
         if schedule_id is None:
@@ -52,14 +53,14 @@ async def schedules(
             case "delete":
                 await schedule.delete()
                 said = f"Deleted schedule {schedule.id}. Its runs stay."
-            case "run":
+            case "run-now":
                 run = await schedule.run_now(run_id)
                 said, shown = f"Started run {run.id}.", await run.snapshot() if json else None
         served = any(schedule.agent in worker.agents for worker in await runtime.workers())
     if json:
         return output.data(shown or _members(schedule))
     output.say(said)
-    if action in ("run", "resume") and not served:
+    if action in ("run-now", "resume") and not served:
         output.remark(f"No worker for agent {schedule.agent!r} is up. Nothing runs until one is.", "yellow")
     return None
 

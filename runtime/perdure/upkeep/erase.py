@@ -50,15 +50,14 @@ class Erased(Struct, frozen=True):
     """The ids of the `runs` and `schedules` that went, and how many `memories` did.
 
     `kept` gives a reason for each run that had to stay, and for each other run that is known to hold copies.
-    Unless it was `compacted`, unused parts of the database's files may still hold fragments, and
-    `warning` says how to clear them.
+    `warning` is None unless unused parts of the database's files may still hold fragments of the data.
+    Then it says how to clear them.
     """
 
     runs: list[str]
     kept: dict[str, str]
     schedules: list[str]
     memories: int
-    compacted: bool
     warning: str | None
 
 
@@ -82,14 +81,14 @@ async def erase(
     runs = _Runs(engine, free_ids, dry_run)
     await runs.erase(tags, ids)
     memories = await _erase_memories(store, scopes, dry_run)  # Last, so that no run adds another.
-    compacted, warning = False, None
+    warning = None
     if not dry_run:
         await store.erase_ids(ids, free_ids)
         compacted = await store.compact(math.inf if compact else ALWAYS_COMPACT_BYTES)
         await store.reclaim()
         if not compacted:
             _log.warning(warning := _FRAGMENTS)
-    return Erased(runs.gone, runs.copies() | runs.kept, schedules, memories, compacted, warning)
+    return Erased(runs.gone, runs.copies() | runs.kept, schedules, memories, warning)
 
 
 def _names(given: Iterable[str] | None, what: str) -> list[str]:

@@ -24,8 +24,9 @@ MAX_PAGE = 10_000
 WINDOW_EVENTS = 500
 LATEST_FAILED = 10
 
-_FILTERS = ("agent", "version", "parent", "forked_from", "search", "in_doubt")
-_GIVEN_ONCE = (*_FILTERS, "limit", "cursor", "token", "id")  # A client may send the last two on every route.
+FILTERS = ("agent", "version", "parent", "forked_from", "search", "in_doubt", "status", "tag")
+_REPEATABLE = ("status", "tag")
+_OTHER_PARAMETERS = ("limit", "cursor", "token", "id")  # A client may send the last two on every route.
 
 
 async def _session(request: Request) -> object:
@@ -47,9 +48,9 @@ async def _runs(request: Request) -> object:
     """A filter is either applied or refused, since one that is dropped would show runs that do not match."""
     given = request.query_params
     for name in given:
-        if name not in (*_GIVEN_ONCE, "status", "tag"):
-            raise InvalidValue(f"There is no filter {name!r}. {choices(name, [*_FILTERS, 'status', 'tag'])}")
-        if name in _GIVEN_ONCE and len(set(given.getlist(name))) > 1:
+        if name not in (*FILTERS, *_OTHER_PARAMETERS):
+            raise InvalidValue(f"There is no filter {name!r}. {choices(name, FILTERS)}")
+        if name not in _REPEATABLE and len(set(given.getlist(name))) > 1:
             raise InvalidValue(f"The filter {name} takes one value. Remove the other.")
     if (in_doubt := given.get("in_doubt")) not in (None, "true", "false"):
         raise InvalidValue(f"in_doubt is true or false, not {in_doubt!r}.")

@@ -15,7 +15,7 @@ class _Nothing(Struct, forbid_unknown_fields=True):
     pass
 
 
-class _RunNow(_Nothing):
+class RunNow(_Nothing):
     run_id: str | None = None
 
 
@@ -51,7 +51,7 @@ def _command(give: Callable[[Schedule], Awaitable[None]]) -> Callable[[Request],
 
 
 async def _run_now(request: Request) -> object:
-    schedule, command = await _named(request), await body(request, _RunNow)
+    schedule, command = await _named(request), await body(request, RunNow)
     return {"run_id": (await schedule.run_now(command.run_id)).id}
 
 

@@ -18,7 +18,7 @@ class ToolCall(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
     arguments: dict[str, Any] | str
-    written: str | None = None
+    arguments_json: str | None = None
     """The model's own JSON, if it has a number whose digits a float in `arguments` does not keep."""
 
 
