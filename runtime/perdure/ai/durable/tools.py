@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_ai.tools import ToolDefinition
-from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from perdure import NotApplied
 from perdure.adapters.kit import RecordedTool, ToolOptions
@@ -105,7 +105,8 @@ def leaves_of(toolsets: Iterable[AbstractToolset[Any]]) -> list[AbstractToolset[
     leaves: list[AbstractToolset[Any]] = []
     for toolset in toolsets:
         toolset.apply(leaves.append)
-    return leaves
+    # In newer versions of pydantic-ai, a wrapper around all the toolsets visits itself too.
+    return [leaf for leaf in leaves if leaf.id or not isinstance(leaf, WrapperToolset)]
 
 
 def with_edits(params: Any, asked: dict[str, Any], approved: dict[str, Any]) -> Any:
