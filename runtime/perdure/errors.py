@@ -52,6 +52,10 @@ class NotApplied(Exception):
         self.retry_after = retry_after
 
 
+class Declined(NotApplied):
+    """The attempt changed nothing, and its caller decides what comes next, so `retry=` does not apply."""
+
+
 class NeverApplied(NotApplied):
     """An idempotent call's word that no attempt, even an earlier one, has been or will be applied.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from perdure.errors import InvalidValue
+from perdure.errors import Declined, InvalidValue
 from perdure.values.text import checked_name
 from perdure_actors import Backoff, Duration, as_backoff, seconds
 from perdure_storage.records import Quota
@@ -38,6 +38,8 @@ class Retry:
 
 
 def retries(retry: Retry, error: BaseException) -> bool:
+    if isinstance(error, Declined):
+        return False
     return isinstance(error, retry.on) or isinstance(error.__cause__, retry.on)
 
 

@@ -65,6 +65,11 @@ class RecordedTool:
     def effect(self) -> EffectClass:
         return self._code.effect
 
+    @property
+    def once(self) -> bool:
+        """Whether it has a business key."""
+        return self._code.once is not None
+
     def accepts(self, arguments: Mapping[str, Any]) -> bool:
         try:
             self._code.signature.parse(arguments)

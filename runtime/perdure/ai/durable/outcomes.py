@@ -7,11 +7,17 @@ from typing import Any
 
 from pydantic_ai import exceptions
 
-from perdure import ToolFailed
+from perdure import Context, ToolFailed, current_call
+from perdure.adapters.kit import RecordedTool
+from perdure.errors import Declined
+from perdure.steps import inline
+from perdure.values import notes
 
 _WHOLE = "pydantic_ai"
 """Marks a tool's stored result that is more than a return value, such as a `ModelRetry`."""
 _CHANGED = "draft_before"
+_DECLINED = "perdure.declined"
+"""The name under which a call that declined records how, among its versions."""
 _RETURNED = {"kind": "tool_return", "content_file_digests": []}
 _TIMED_OUT = re.compile(r"Timed out after \S+ seconds\.")
 _HTTP_ERROR = re.compile(r"status_code: (\d+), model_name: (.*?), body: (.*)", re.DOTALL)
@@ -21,13 +27,42 @@ class ServerError(Exception):
     """An MCP server answered a call with an error."""
 
 
-def require_certain(payload: Any, *, over_mcp: bool) -> None:
-    """A write that timed out or met a server's error may have happened, so no model may just retry it."""
+class InvalidData(Exception):
+    """A tool raised pydantic's `ValidationError`, perhaps over the reply to a write that it had made."""
+
+
+def require_certain(payload: Any, toolset_kind: str) -> None:
+    """Raise if a write may have happened, since pydantic-ai would have the model call it again."""
+    # A dynamic toolset validates its arguments within the call, so there the error may be the model's own.
+    if payload["kind"] == "validation_error" and toolset_kind != "dynamic":
+        raise InvalidData(f"{payload['title']}: {'; '.join(each['msg'] for each in payload['errors'])}")
     if payload["kind"] in ("model_retry", "tool_failed"):
         if _TIMED_OUT.fullmatch(payload["message"]):
             raise TimeoutError(payload["message"])
-        if over_mcp:
+        if toolset_kind == "mcp":
             raise ServerError(payload["message"])
+
+
+def fail_if_declined(tool: RecordedTool, result: Any) -> None:
+    """Fail a call that asked for a retry or an approval, where recording a success would do harm.
+
+    A success would use up the tool's `once=` key. It would also hide that an earlier attempt at an
+    idempotent call may have been applied, and the model's next call has another idempotency key.
+    """
+    payload, call = payload_of(result), current_call()
+    refused = payload["kind"] in ("model_retry", "tool_failed", "validation_error")
+    repeated = tool.effect == "idempotent" and call.attempt > 1
+    if (refused and (tool.once or repeated)) or (tool.once and payload["kind"] == "approval_required"):
+        call.record(**{_DECLINED: result})
+        raise Declined(payload.get("message", payload["kind"]))
+
+
+def declined(ctx: Context, error: Exception, tool: RecordedTool, key: str) -> Any:
+    """The result that `fail_if_declined` turned into this error, or None for any other error."""
+    op = inline.recorded_call(ctx, tool.name, key)
+    if isinstance(error, ToolFailed) and error.type == Declined.__name__ and op and _DECLINED in op.versions:
+        return notes.read(inline.noted(ctx, op, _DECLINED))
+    return None
 
 
 def stored(payload: Any, changed: dict[str, str]) -> Any:

@@ -112,16 +112,19 @@ class _Bound(kit.BoundDurableOperation[Any, Any, Any]):
             except PydanticSerializationError:
                 return outcome.result  # It has run. The ledger stores this, or records that it cannot.
             if made.effect == "write":
-                outcomes.require_certain(payload, over_mcp=called.toolset_kind == "mcp")
-            return outcomes.stored(payload, changes.since(before, ctx, made.name))
+                outcomes.require_certain(payload, called.toolset_kind)
+            result = outcomes.stored(payload, changes.since(before, ctx, made.name))
+            outcomes.fail_if_declined(made, result)
+            return result
 
         key, label = keys.key(ctx, made.name, params), params.ctx.tool_call_id
         try:
             stored = await made.call_keyed(ctx, key, asked, body, label=label, needs_approval=needs_approval)
         except NOT_MADE as error:
-            if not tools.managed:
-                raise
-            return outcomes.refusal(error)
+            if (stored := outcomes.declined(ctx, error, made, key)) is None:
+                if not tools.managed:
+                    raise
+                return outcomes.refusal(error)
         finally:
             kit.record_durable_unit(executed=ran)
         if not ran and (changed := outcomes.changed(stored)):
