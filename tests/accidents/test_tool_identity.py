@@ -2,13 +2,16 @@
 
 import asyncio
 import gc
+import uuid
+from decimal import Decimal
 
+import msgspec
 import pytest
 
 from accidents import banks
 from accidents.banks import WAYS, Bill, billing
 from perdure import Agent, Call, Done, RunFailed, tool
-from support.runs import idle, result, result_of, running, runtime_of
+from support.runs import agent_of, events, idle, result, result_of, running, runtime_of
 from support.stores import eventually
 from support.world import KILLED, World, run_python
 
@@ -139,17 +142,33 @@ def paying_in_turn(tools):
     return body
 
 
-@pytest.mark.parametrize("given", [str, banks.Bank], ids=["a name", "an object"])
+class Branch(msgspec.Struct):
+    name: str
+
+
+BANKS_AS = {
+    "a name": str,
+    "an object": banks.Bank,
+    "an object with slots": Branch,
+    "a tuple": lambda name: ("bank", name),
+    "a UUID": lambda name: uuid.uuid5(uuid.NAMESPACE_DNS, name),
+    "a float": {"north": 0.5, "south": 1.5}.get,
+    "a Decimal": {"north": Decimal("0.5"), "south": Decimal("1.5")}.get,
+}
+
+
+@pytest.mark.parametrize("given", BANKS_AS.values(), ids=BANKS_AS)
 async def test_two_tools_of_one_factory_are_not_swapped_when_their_order_changes(database, world, given):
     def make(bank):
         @tool
         async def transfer(call: Call) -> str:
-            return call.deps.apply(getattr(bank, "name", bank))
+            return call.deps.apply(next(name for name, each in call.deps.banks.items() if each is bank))
 
         return transfer
 
     order = ["north", "south"]
-    body = paying_in_turn(lambda: (make(given(name)) for name in order))
+    world.banks = {name: given(name) for name in order}
+    body = paying_in_turn(lambda: (make(world.banks[name]) for name in order))
     async with running(body, database, deps=world) as run:
         await idle(run)
         order.reverse()
@@ -186,3 +205,35 @@ async def test_a_tool_whose_closure_changes_between_entries_is_still_the_same(wo
             await run.send("next")
         await run.result()
     assert len(world.done()) == 2
+
+
+async def test_a_replaced_tool_that_awaits_the_collector_parks_no_run(world):
+    def make(token):
+        @tool(approval=True)
+        async def wire(call: Call) -> str:
+            return call.deps.apply(token)
+
+        wire.cycle = wire  # So only the collector can free it.
+        return wire
+
+    tools = []
+    gc.disable()
+    try:
+        async with runtime_of(agent := agent_of(lambda ctx: ctx.call(tools[0])), deps=world) as runtime:
+            tools[:] = [make("old token")]
+            await idle(run := await runtime.start(agent, {}))
+            tools[:] = [make("new token")]
+            await run.approve((await run.pending())[0].id)
+            assert ((await idle(run)).status, world.done()) == ("completed", ["new token"])
+    finally:
+        gc.enable()
+
+
+async def test_what_is_stored_of_a_closure_cannot_confirm_a_guess_at_its_secret(world):
+    async def stored(password):
+        async with running(lambda ctx: ctx.call(tool_of(password)), deps=world) as run:
+            await run.result()
+            [opened] = await events(run, "effect.opened")
+            return opened.data["intent"]["captured"]
+
+    assert await stored("pin 139") == await stored("pin 342") != await stored("pin 0")

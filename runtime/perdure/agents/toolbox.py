@@ -6,21 +6,19 @@ knows, and for a function at the top of a module, the place where it is written.
 helps, as for a closure after a crash, the step is asked (see `steps.finding`).
 """
 
-import contextlib
-import hashlib
+import gc
 import inspect
-import itertools
 import os
 import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from perdure.agents import closures
 from perdure.agents.call import Call
 from perdure.agents.policies import Limit, Retry
 from perdure.agents.running import current
@@ -106,9 +104,7 @@ class ToolCode:
                 f"The once= of {self.name} gave {key!r}, so the call was not made. It must give a key,"
                 " such as the order's id."
             )
-        plain(
-            key, f"The once= key of {self.name}"
-        )  # An object with no lasting form would be a new key each time.
+        plain(key, f"The once= key of {self.name}")  # Refuses an object that would be a new key each time.
         return digest([self.name, key])
 
     def inputs(self, stored: bytes) -> tuple[Arguments, *tuple[Any, ...]]:
@@ -145,7 +141,7 @@ def register(code: ToolCode) -> ToolCode:
         code.token = os.urandom(6).hex()
         code.place = f"{function.__module__}:{function.__qualname__}" if plain else ""
         if code.effect != "read" and not code.step_only:
-            code.captured = _captured(code.bare or function)
+            code.captured = closures.captured(code.bare or function)
     code.generation = _generation
     code.made_in_step = current.get() is not None
     _alive.setdefault(code.name, weakref.WeakSet()).add(code)
@@ -176,27 +172,16 @@ def candidates(intent: Intent, declared: Iterable[ToolCode] = ()) -> list[ToolCo
 
 
 def made_by_a_sibling(intent: Intent, code: ToolCode) -> bool:
-    """Whether another tool of this one's name, defined beside it and kept, is like the write's maker."""
+    """Whether the program still holds another tool of this name that is like the write's maker."""
+    if not _has_sibling(code, intent.captured):
+        return False
+    gc.collect()  # A tool that has been replaced may only be waiting for the collector.
+    return _has_sibling(code, intent.captured)
+
+
+def _has_sibling(code: ToolCode, captured: str | None) -> bool:
     others = (other for other in _alive.get(code.name, ()) if other is not code and not other.made_in_step)
-    return any((other.captured, other.generation) == (intent.captured, code.generation) for other in others)
-
-
-def _captured(function: Callable[..., Any]) -> str | None:
-    """A hash of the plain values that a closure holds, too short to give away a secret among them."""
-    found = _plain_values(function, depth=3) if getattr(function, "__closure__", None) else None
-    return hashlib.blake2b(ascii(found).encode(), digest_size=2).hexdigest() if found else None
-
-
-def _plain_values(value: Any, depth: int) -> list[object]:
-    if issubclass(type(value), str | int | PurePath):
-        return [value]
-    parts: list[object] = []
-    with contextlib.suppress(Exception):  # A cell that is still empty, or an object with no attributes.
-        if depth and inspect.isfunction(value):
-            parts.extend(cell.cell_contents for cell in value.__closure__ or ())
-        elif depth > 1 and not (inspect.ismodule(value) or inspect.isclass(value)):
-            parts.extend(itertools.islice((value if type(value) is dict else vars(value)).values(), 20))
-    return [each for part in parts for each in _plain_values(part, depth - 1)]
+    return any((other.captured, other.generation) == (captured, code.generation) for other in others)
 
 
 def _is_alone(code: ToolCode) -> bool:
