@@ -129,7 +129,12 @@ async def explain(store: Store, run_id: str, now: float, visible: Visible = _any
 
 async def _versions(store: Store, ledger: Ledger) -> dict[str, Any]:
     calls = ledger.calls()
-    latest = {name: version for op in calls for name, version in op.versions.items() if name != "usage"}
+    latest = {
+        name: version
+        for op in calls
+        for name, version in op.versions.items()
+        if name != "usage" and not name.startswith("perdure.")  # What adapters keep with a call.
+    }
     large = await reading.fetch(store, latest.values())
     return {
         **dict.fromkeys(("agent", "prompt", "model", "policy")),

@@ -22,7 +22,7 @@ from langgraph.types import Command, interrupt
 
 import perdure
 from adapters.langgraph.graphs import HELLO, Scripted, agent, answer, chain, said, started
-from perdure import InvalidValue, NotApplied, RunFailed, current_call
+from perdure import InvalidValue, NotApplied, Retention, RunFailed, Runtime, current_call
 from perdure.adapters.langgraph import Durability, durable, internals
 from perdure.adapters.providers import http_client
 from perdure.testing import approve, crash_test
@@ -117,6 +117,22 @@ async def test_each_tool_that_interrupts_gets_its_own_answer_and_is_undone_once(
     async with started(path, graph, calls) as run:
         await run.rollback()
     assert world.done()[3:] == ["undo 1", "undo 2"]
+
+
+async def test_a_tools_question_is_not_listed_as_a_version_and_goes_with_the_payloads(path):
+    @tool
+    async def confirm() -> str:
+        """Ask a person."""
+        return interrupt("Pay Ann Lee?")
+
+    async with started(path, tool_node(confirm), asking_for(("confirm", {}))) as run:
+        assert (await answer(run, "yes")).question == "Pay Ann Lee?"
+        await run.result()
+        versions = (await run.explain()).versions
+    async with Runtime(path) as runtime:
+        await runtime.prune(Retention(payloads=0))
+        assert "Ann Lee" not in str(await (await runtime.get("r")).export())
+    assert "Ann Lee" not in str(versions)
 
 
 @pytest.mark.parametrize("when", ["before", "between", "in a loop", "on the way out"])

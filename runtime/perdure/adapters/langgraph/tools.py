@@ -32,6 +32,8 @@ Handler = Callable[[ToolCallRequest], Awaitable[Any]]
 
 _OUTPUT = "$output"
 """Holds a result that is more than a message's content, such as a `Command`."""
+_INTERRUPT = "perdure.interrupt"
+"""The name under which a call records its question. The prefix has it pruned with the run's payloads."""
 
 _sub_agent: contextvars.ContextVar[str | None] = contextvars.ContextVar("sub_agent", default=None)
 
@@ -167,7 +169,7 @@ class ToolCall:
             raise NotApplied(str(error)) from None
         except GraphInterrupt as stop:
             question = Asking.of(stop)
-            current_call().record(interrupt={"details": question.details, "schema": question.schema})
+            current_call().record(**{_INTERRUPT: {"details": question.details, "schema": question.schema}})
             assert self._request.tool
             if not (may_repeat or interrupts.came_first(self._request.tool, stop)):
                 raise interrupts.InterruptedWrite(self._asked["name"]) from None
@@ -175,7 +177,7 @@ class ToolCall:
         except pydantic.ValidationError as error:
             if not internals.is_refused_answer(error):
                 raise
-            current_call().record(interrupt=None)
+            current_call().record(**{_INTERRUPT: None})
             raise NotApplied(f"Its interrupt() refused the answer: {error}") from None
         if isinstance(output, ToolMessage) and output.status == "error":
             raise ToolException(output.text)
@@ -186,8 +188,8 @@ class ToolCall:
     def _raise_interrupt(self, tool: RecordedTool, key: str) -> None:
         """If the call failed because it met an interrupt, raise that here, where a person can be asked."""
         op = inline.recorded_call(self._ctx, tool.name, key)
-        if op and "interrupt" in op.versions:
-            question = msgspec.json.decode(inline.noted(self._ctx, op, "interrupt"))
+        if op and _INTERRUPT in op.versions:
+            question = msgspec.json.decode(inline.noted(self._ctx, op, _INTERRUPT))
             raise Asking(**question) if question else RefusedAnswer
 
     def _outcome(self, recorded: Any) -> Any:
