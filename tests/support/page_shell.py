@@ -1,6 +1,6 @@
 """Runs the commands of a page's shell blocks on a terminal, and compares what they print with what is shown.
 
-- A command must succeed, unless its comment says `exits with N`.
+- A command must succeed, unless its comment says `exits with N`, or its last line of output is `Killed`.
 - One whose comment says `Ctrl-C` is stopped that way, once it has printed what is shown, or else anything.
   Its `--port` is changed to a free one.
 - `export` lasts for the rest of the page. `pip`, `make` and `git` are never run, only checked.
@@ -61,11 +61,14 @@ class Shell:
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 free = str(probe.getsockname()[1])
             command, shown = command.replace(port[1], free), shown and shown.replace(port[1], free)
+        stated = re.search(r"#.*exits with (\d+)", command)
+        expected = int(stated[1]) if stated else 0
+        if shown and shown.split()[-1:] == ["Killed"]:  # The reader's shell says that, not the command.
+            expected, shown = 128 + signal.SIGKILL, shown.rpartition("Killed")[0]
         pattern = pattern_of("..." if shown is None else shown)
         status, printed = on_terminal(command, stop_at=pattern if serves else None)
         print(f"$ {command}\n{printed}", end="", flush=True)
-        stated = re.search(r"#.*exits with (\d+)", command)
-        if status != (expected := int(stated[1]) if stated else 0):
+        if status != expected:
             raise Mismatch(f"`{command}` exited with {status}, not {expected}, and printed:\n{printed}")
         if not (match := (pattern.match if serves else pattern.fullmatch)(printed)):
             raise Mismatch(f"`{command}` printed:\n{printed}\nThe page shows:\n{shown}")
