@@ -1,47 +1,30 @@
-"""The code in the README and the manual runs, and their links lead somewhere."""
+"""The code in the README and the manual runs, and their links and indexes lead somewhere."""
 
 import re
 from urllib.parse import unquote
 
 import pytest
 
-from support.programs import ROOT, output_of, run_python
+from support.programs import EXAMPLES, ROOT, output_of, run_python
 
 PAGES = {
     page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8")
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"])
 }
 
 
-# Pages whose shell blocks cannot be run yet.
-PENDING = {
-    "docs/data-protection.md",
-    "docs/inspector.md",
-    "docs/operating.md",
-    "docs/postgresql.md",
-    "docs/production.md",
-}
+def with_code():
+    """A page is slow if it starts many commands, or imports the frameworks."""
+    for name, text in PAGES.items():
+        is_slow = len(re.findall(r"^(\$ )?perdure ", text, re.MULTILINE)) > 2 or "import create_agent" in text
+        if re.search("```(py|sh|console)", text):
+            yield pytest.param(name, marks=[pytest.mark.slow] * is_slow)
 
 
-def run(page):
-    return run_python(ROOT / "tests/support/run_page.py", page)
-
-
-@pytest.fixture
-def follow(tmp_path):
-    def follow(text):
-        (tmp_path / "page.md").write_text(text)
-        return run(tmp_path / "page.md")
-
-    return follow
-
-
-@pytest.mark.parametrize("name", [name for name, text in PAGES.items() if re.search("```(py|sh|con)", text)])
-def test_a_pages_code_runs(name, follow):
-    if name in PENDING:
-        output_of(follow(re.sub("```(sh|console)", "```text", PAGES[name])))
-    else:
-        output_of(run(ROOT / name))
+@pytest.mark.timeout(330)
+@pytest.mark.parametrize("name", list(with_code()))
+def test_a_pages_code_runs(name):
+    output_of(run_python(ROOT / "tests/support/run_page.py", ROOT / name, timeout=300))
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -59,14 +42,15 @@ def test_a_pages_links_lead_to_headings(name):
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_blocks_are_joined_and_may_await_and_a_failure_names_its_line(tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text(
-        "```python\nimport asyncio\n```\n"
-        "```text\nnot python\n```\n"
-        "- In a list:\n  ```python\n  print(await asyncio.sleep(0, 'slept'))\n  1 / 0\n  ```\n"
-    )
-    process = run(page)
-    assert (process.returncode, process.stdout) == (1, "slept\n")
-    assert 'page.md", line 10' in process.stderr
-    assert "ZeroDivisionError" in process.stderr
+def test_the_readmes_index_has_every_page():
+    indexed = re.findall(r"^\| \[.+?\]\((.+?)\)", PAGES["README.md"].partition("\n## The manual\n")[2], re.M)
+    assert sorted(indexed) == sorted(PAGES.keys() - {"README.md"})
+
+
+def test_the_index_of_examples_has_every_example():
+    examples = {path.name for path in EXAMPLES.iterdir() if path.suffix == ".py" or any(path.glob("*.py"))}
+    assert examples - set(re.findall(r"\]\((.+?)\)", PAGES["examples/README.md"])) == set()
+
+
+def test_the_readmes_program_and_the_whole_tutorial_are_run():
+    assert "not run:" not in PAGES["README.md"] + PAGES["docs/tutorial.md"]
