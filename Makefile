@@ -9,8 +9,9 @@ ARGS ?=
 USER_ENV := .venv-demo
 DEV_ENV := .venv
 BENCH_ENV := .venv-bench
+DOCS_ENV := .venv-docs
 
-.PHONY: demo test test-slow lint bench soak matrix clean
+.PHONY: demo test test-slow lint docs bench soak matrix clean
 
 demo: $(USER_ENV)/.ready
 	@$(USER_ENV)/bin/perdure demo
@@ -26,6 +27,9 @@ lint: $(DEV_ENV)/.ready
 	$(DEV_ENV)/bin/ruff format --check
 	$(DEV_ENV)/bin/mypy
 	$(DEV_ENV)/bin/lint-imports
+
+docs: $(DOCS_ENV)/.ready
+	$(DOCS_ENV)/bin/python docs/site/build.py
 
 bench: $(BENCH_ENV)/.ready
 	$(BENCH_ENV)/bin/python benchmarks/run.py $(ARGS)
@@ -43,7 +47,8 @@ clean:
 $(USER_ENV)/.ready: PROJECT := .
 $(DEV_ENV)/.ready: PROJECT := .[dev]
 $(BENCH_ENV)/.ready: PROJECT := .[bench]
-$(USER_ENV)/.ready $(DEV_ENV)/.ready $(BENCH_ENV)/.ready: pyproject.toml
+$(DOCS_ENV)/.ready: PROJECT := .[docs]
+$(USER_ENV)/.ready $(DEV_ENV)/.ready $(BENCH_ENV)/.ready $(DOCS_ENV)/.ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Perdure needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	@echo "Installing into $(@D) ..."
 	@$(PYTHON) -m venv $(@D)
