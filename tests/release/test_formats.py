@@ -19,7 +19,6 @@ from release.format_1 import SAMPLE, WRITTEN_AT, Job, World, job
 from support.runs import idle, result
 from support.stores import eventually
 
-
 OF_FORMAT_2 = [pytest.param(format_2.PLAIN, marks=pytest.mark.slow), format_2.ENCRYPTED]
 
 
