@@ -5,6 +5,8 @@ PYTHON ?= python3
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * (os.cpu_count() or 1), 12))')
 # More arguments for pytest or for the benchmark or soak script: make test ARGS="tests/actors -x"
 ARGS ?=
+# The tests start hundreds of processes, and each would compile Perdure again.
+unexport PYTHONDONTWRITEBYTECODE
 
 USER_ENV := .venv-demo
 DEV_ENV := .venv

@@ -1,7 +1,9 @@
 import asyncio
+import gc
 import logging
 import os
 import sys
+from collections import Counter
 
 import pytest
 
@@ -103,15 +105,43 @@ def no_errors_logged(request):
         assert not errors, "\n".join(logging.Formatter().format(record) for record in errors)
 
 
-def pytest_sessionfinish(session):
+def _forbidden_skips(reporter):
     """CI installs all that the tests need, so there a skip means that something went untested."""
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    skipped = (
-        [r for r in reporter.stats.get("skipped", ()) if "may_skip" not in r.keywords] if reporter else []
-    )
-    if os.environ.get("PERDURE_TEST_NO_SKIPS") and skipped:
-        reporter.write_line(f"\n{len(skipped)} tests were skipped, and PERDURE_TEST_NO_SKIPS forbids that.")
+    if not (reporter and os.environ.get("PERDURE_TEST_NO_SKIPS")):
+        return []
+    return [report for report in reporter.stats.get("skipped", ()) if "may_skip" not in report.keywords]
+
+
+def pytest_sessionfinish(session):
+    if _forbidden_skips(session.config.pluginmanager.get_plugin("terminalreporter")):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_terminal_summary(terminalreporter):
+    """One line for all that was skipped, below the list of failures. `-rs` lists each place."""
+    yield
+    skipped = terminalreporter.stats.get("skipped", ())
+    if reasons := Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped):
+        groups = "; ".join(f"{count} ({reason})" for reason, count in reasons.most_common())
+        terminalreporter.write_line(f"Skipped: {groups}", yellow=True)
+    if forbidden := _forbidden_skips(terminalreporter):
+        terminalreporter.write_line(
+            f"PERDURE_TEST_NO_SKIPS forbids {len(forbidden)} of these skips, such as {forbidden[0].nodeid}",
+            red=True,
+        )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make a great many objects that last. Keep them out of the garbage collector's way."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
