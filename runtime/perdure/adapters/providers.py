@@ -18,7 +18,6 @@ from perdure.adapters.kit import (
     Reply,
     ToolOptions,
     failures,
-    needs_extra,
 )
 from perdure.adapters.kit.calls import plain_digest
 from perdure.adapters.kit.failures import ProviderRefused
@@ -26,6 +25,7 @@ from perdure.adapters.kit.metering import SHORT_ENDINGS
 from perdure.adapters.kit.protocols import Generation
 from perdure.agents.policies import Retry
 from perdure.errors import NotApplied, ToolFailed
+from perdure.extras import needs_extra
 from perdure.steps import inline
 from perdure.steps.context import Context
 

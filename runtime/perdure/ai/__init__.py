@@ -1,13 +1,9 @@
 """Models propose calls, and the runtime makes them: a ready-made agent, or your own. Needs the extra `ai`."""
 
-try:
+from perdure.extras import needs_extra
+
+with needs_extra("ai", __name__):
     import pydantic_ai  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ImportError(
-        f"perdure.ai needs {error.name}, which comes with the extra `ai`."
-        ' In Perdure\'s folder, run: pip install ".[ai]"',
-        name=error.name,
-    ) from error
 
 from perdure.agents.running import current_call
 from perdure.ai.agent import ModelAgent

@@ -9,7 +9,7 @@ from perdure.adapters.kit.failures import DEFAULT_RETRY, CutOff, ProviderUnavail
 from perdure.adapters.kit.metering import Reply
 from perdure.adapters.kit.options import ToolOptions
 from perdure.adapters.kit.requests import ModelRequests
-from perdure.adapters.kit.versions import needs_extra, private
+from perdure.adapters.kit.versions import private
 
 __all__ = [
     "DEFAULT_RETRY",
@@ -21,6 +21,5 @@ __all__ = [
     "RecordedTool",
     "Reply",
     "ToolOptions",
-    "needs_extra",
     "private",
 ]

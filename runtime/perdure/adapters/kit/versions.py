@@ -1,22 +1,7 @@
-"""Clear errors for a framework that is missing, or is not a version that its adapter knows."""
+"""A clear error for a version of a framework that its adapter does not know."""
 
-import contextlib
 import importlib.metadata
-from collections.abc import Iterator
 from typing import Any
-
-
-@contextlib.contextmanager
-def needs_extra(extra: str, module: str) -> Iterator[None]:
-    """Put a module's imports of its framework in this block."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            f"{module} needs {error.name}, which comes with the extra `{extra}`."
-            f' In Perdure\'s folder, run: pip install ".[{extra}]"',
-            name=error.name,
-        ) from error
 
 
 def private(owner: object, attribute: str, *, package: str, tested: str) -> Any:

@@ -1,6 +1,6 @@
 """Runs a LangGraph graph, or an agent from LangChain's `create_agent`, as a workflow."""
 
-from perdure.adapters.kit import needs_extra
+from perdure.extras import needs_extra
 
 with needs_extra("langgraph", __name__):
     from perdure.adapters.langgraph.middleware import Durability

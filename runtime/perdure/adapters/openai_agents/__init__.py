@@ -1,6 +1,6 @@
 """Makes an agent of the OpenAI Agents SDK durable. Needs the extra `openai-agents`."""
 
-from perdure.adapters.kit import needs_extra
+from perdure.extras import needs_extra
 
 with needs_extra("openai-agents", __name__):
     import agents  # noqa: F401
