@@ -25,6 +25,7 @@ class Attempt:
 
     def __init__(self, name: str, codec: Codec[Any], call: Call[Any]) -> None:
         self._name, self._codec, self._call = name, codec, call
+        self._result_name = f"The result of {name}"
         self._cipher = call._store.cipher if call._store else None
         self._stored = b""
         self._error: Exception | None = None
@@ -35,7 +36,7 @@ class Attempt:
                 with self._outcome(connection) as returned:
                     returned(function(connection))
                 self._end(connection)
-        return table.decode_result(self._codec, self._stored, self._name)
+        return self._codec.decode(self._stored, self._result_name)
 
     async def run_async(self, engine: AsyncEngine, function: Callable[[AsyncConnection], Any]) -> Any:
         async with engine.connect() as connection:
@@ -44,7 +45,7 @@ class Attempt:
                 with self._outcome(connection.sync_connection) as returned:
                     returned(await function(connection))
                 await connection.run_sync(self._end)
-        return table.decode_result(self._codec, self._stored, self._name)
+        return self._codec.decode(self._stored, self._result_name)
 
     def _begin(self, connection: Connection) -> bool:
         """Whether the function is to run. If not, another attempt has committed."""
@@ -61,7 +62,7 @@ class Attempt:
         """Keep what the function returns or raises. A result that cannot be stored counts as raised."""
 
         def returned(value: object) -> None:
-            self._stored = table.encode_result(self._codec, value, self._name)
+            self._stored = self._codec.exact(value, self._result_name)[0]
 
         try:
             with guards.one_transaction(connection, self._name):

@@ -40,7 +40,7 @@ class _AsyncDecorator(Protocol):
 
 
 class _EitherDecorator(Protocol):
-    """The type of what a lambda over untyped deps returns is not known, so the function decides."""
+    """The overloads of both, which a type cannot inherit. It is for a lambda, whose engine may be either."""
 
     @overload
     def __call__(

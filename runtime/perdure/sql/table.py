@@ -27,7 +27,6 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from perdure.agents.call import Call
-from perdure.values.codec import Codec
 
 State = Literal["open", "committed", "failed"]
 """Others see "open" only if the function has committed behind our back. "failed" keeps out the attempts
@@ -49,14 +48,6 @@ TABLE = Table(
     ),
 )
 _c = TABLE.c
-
-
-def encode_result(codec: Codec[Any], value: object, name: str) -> bytes:
-    return codec.exact(value, f"The result of {name}")[0]
-
-
-def decode_result(codec: Codec[Any], stored: bytes, name: str) -> Any:
-    return codec.decode(stored, f"The result of {name}")
 
 
 def create(connection: Connection) -> None:
