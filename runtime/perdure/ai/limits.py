@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from perdure import Context, Fail, Message, Move, Projection, ToolFailed
-from perdure.adapters.kit.failures import is_overflow
 from perdure.ai import summaries
 from perdure.ai.model import RecordedModel, has_asked
+from perdure.ai.model_errors import is_overflow
 from perdure.working.exchanges import newest_first
 
 MAX_UNUSABLE_REPLIES = 3

@@ -3,9 +3,9 @@
 from typing import Any
 
 from perdure import Context, Message, Move, ToolFailed
-from perdure.adapters.kit.failures import blames_content
 from perdure.ai import markers
 from perdure.ai.model import REPLY
+from perdure.ai.model_errors import blames_content
 from perdure.steps import inline
 from perdure.working import exchanges
 

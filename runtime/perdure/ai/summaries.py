@@ -5,8 +5,8 @@ import itertools
 import msgspec
 
 from perdure import Context, Message, Projection, ToolFailed
-from perdure.adapters.kit.failures import blames_content
 from perdure.ai.model import Prompt, RecordedModel
+from perdure.ai.model_errors import blames_content
 from perdure.steps import inline
 from perdure.values.digest import digest
 from perdure.working.exchanges import cut

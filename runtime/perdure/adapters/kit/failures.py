@@ -3,7 +3,6 @@
 import contextlib
 import email.utils
 import json
-import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,31 +19,18 @@ _PASSING = {
 }
 """The frameworks' classes, which know more than a status does."""
 _NO_CREDIT = ("insufficient_quota", "billing_error")
-_OVERFLOW = ("context_length_exceeded", "exceed_context_size_error")
-_FOR_CONTENT = (
+OVERFLOW = ("context_length_exceeded", "exceed_context_size_error")
+FOR_CONTENT = (
     *("request_too_large", "string_above_max_length"),
     *("content_filter", "content_policy_violation", "invalid_prompt", "data_inspection_failed"),
 )
 _LASTING = (
     *_NO_CREDIT,
     *("invalid_request_error", "authentication_error", "permission_error", "not_found_error"),
-    *_OVERFLOW,
-    *_FOR_CONTENT,
+    *OVERFLOW,
+    *FOR_CONTENT,
 )
 """The types and codes by which providers say, in a stream, that the request itself is at fault."""
-
-_HTTP_ERROR = re.compile(r"status_code: (\d+), model_name: .*?, body: (.*)", re.DOTALL)
-_ABOUT_CONTENT = re.compile(
-    "|".join(_FOR_CONTENT) + r"|content (filter|policy|management policy|exists risk)|non-empty content"
-    r"|text content blocks must",
-    re.IGNORECASE,
-)
-_ABOUT_FILE = re.compile(
-    r"\b(invalid_|unsupported_)?(image|audio|video|pdf|document|file|base64|media|mime)(s|_\w+)?\b",
-    re.IGNORECASE,
-)
-_ABOUT_TOOLS = re.compile(r"\btools[.\[]\d|schema", re.IGNORECASE)
-_UNSUPPORTED = re.compile(r"unsupported|not supported|unknown .*(media|format)", re.IGNORECASE)
 
 
 class ProviderUnavailable(Exception):
@@ -85,29 +71,6 @@ def in_stream(message: str, error: object) -> Exception:
     """For an error that came in a successful response. One that does not blame the request may pass."""
     lasting = _names(error, _LASTING) and not _names(error, ("rate_limit_exceeded",))
     return ProviderRefused(message) if lasting else ProviderUnavailable(message)
-
-
-def is_overflow(type_: str, message: str) -> bool:
-    """Whether a recorded failure says that the request did not fit the model's context window."""
-    return type_ == "ModelContextWindowExceededError" or any(code in message for code in _OVERFLOW)
-
-
-def blames_content(type_: str, message: str, *, has_files: bool) -> bool:
-    """Whether a recorded failure objects to what messages hold, or to its size.
-
-    A status of 400 does not say so: a wrong setting or schema gets one too, whatever the messages are.
-    """
-    http = _HTTP_ERROR.match(message)
-    status, said = (int(http[1]), http[2]) if http else (None, message)
-    if type_ == "ContentFilterError" or status == 413 or _ABOUT_CONTENT.search(said):
-        return True
-    if not has_files or _ABOUT_TOOLS.search(said):
-        return False
-    if status == 415 or is_overflow(type_, said):
-        return True
-    # pydantic-ai raises plain errors for a type of file that it cannot send, and llama.cpp answers 500.
-    lasting = status in (400, 422) or (status in (None, 500) and _UNSUPPORTED.search(said))
-    return bool(lasting and _ABOUT_FILE.search(said))
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,11 +1,9 @@
-"""How a durable unit ended: from pydantic-ai's terms to the ledger's, and back."""
+"""How a tool call ended: from pydantic-ai's terms to the ledger's, and back."""
 
 import functools
 import re
 from collections.abc import Callable
 from typing import Any
-
-from pydantic_ai import exceptions
 
 from perdure import Context, ToolFailed, current_call
 from perdure.adapters.kit import RecordedTool
@@ -20,7 +18,6 @@ _DECLINED = "perdure.declined"
 """The name under which a call that declined records how, among its versions."""
 _RETURNED = {"kind": "tool_return", "content_file_digests": []}
 _TIMED_OUT = re.compile(r"Timed out after \S+ seconds\.")
-_HTTP_ERROR = re.compile(r"status_code: (\d+), model_name: (.*?), body: (.*)", re.DOTALL)
 
 
 class ServerError(Exception):
@@ -101,21 +98,3 @@ def changed(value: Any) -> dict[str, str]:
     """The parts of the step's draft that changed while the tool ran."""
     whole = value.get(_WHOLE) if isinstance(value, dict) else None
     return dict(whole.get(_CHANGED, ())) if isinstance(whole, dict) else {}
-
-
-def model_error(failed: ToolFailed, model: str) -> Exception | None:
-    """A recorded failure as pydantic-ai's own error again, which its fallbacks and hooks look for."""
-    kind = getattr(exceptions, failed.type, None)
-    if not (isinstance(kind, type) and issubclass(kind, exceptions.ModelAPIError)):
-        return None
-    error: Exception
-    if http := _HTTP_ERROR.fullmatch(failed.message):
-        category: Any = None if kind is exceptions.ModelHTTPError else kind
-        error = exceptions.ModelHTTPError.for_category(
-            category, status_code=int(http[1]), model_name=http[2], body=http[3]
-        )
-    elif kind in (exceptions.ModelRequestTimeout, exceptions.ModelFeatureUnsupportedError):
-        error = exceptions.ModelAPIError(model, failed.message)  # They take more than was recorded.
-    else:
-        error = kind(model, failed.message)
-    return error

@@ -13,6 +13,7 @@ from pydantic_core import PydanticSerializationError
 
 from perdure import Call, Context, Retry, ToolFailed, current_call
 from perdure.adapters.kit import NOT_MADE, RecordedTool, ToolOptions, failures
+from perdure.ai import model_errors
 from perdure.ai.durable import changes, fitting, keys, outcomes
 from perdure.ai.durable.tools import Tools, with_edits
 from perdure.core.operations import EffectClass
@@ -89,7 +90,7 @@ class _Bound(kit.BoundDurableOperation[Any, Any, Any]):
         try:
             return await made.call_keyed(ctx, keys.key(ctx, made.name, params), keys.arguments(params), body)
         except ToolFailed as failed:
-            if asks_model and (error := outcomes.model_error(failed, params.model_id or "default")):
+            if asks_model and (error := model_errors.original(failed, params.model_id or "default")):
                 raise error from failed
             raise
         finally:
