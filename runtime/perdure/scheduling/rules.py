@@ -25,13 +25,21 @@ def timing_of(row: ScheduleRow) -> Timing | None:
         return None
 
 
+def tags_of(row: ScheduleRow) -> dict[str, str]:
+    """Empty if they cannot be read, so that one damaged schedule does not stop a search of the others."""
+    try:
+        return msgspec.json.decode(row.tags, type=dict[str, str])
+    except (msgspec.DecodeError, TypeError):
+        return {}
+
+
 def tick(row: ScheduleRow, busy: bool, registry: Registry, now: float, up_since: float) -> Revision:
     """Deal with the ticks that have come. `busy`: a run that the schedule must wait for has not ended."""
     try:
         return _tick(row, busy, registry, now, up_since)
-    except (
-        Exception
-    ):  # It shares its transaction with other schedules. Perhaps only this machine lacks a zone.
+    except Exception:
+        # Raising would fail the other schedules in this transaction. Try again later, since the
+        # fault may be this machine's alone, such as a missing time zone.
         return Revision(replace(row, reason="damaged", due_at=now + RETRY_DAMAGED_SECONDS))
 
 

@@ -8,11 +8,10 @@ from perdure.steps import waits
 from perdure.steps.port import Port
 from perdure.stored.ledger import Ledger
 from perdure.values.digest import digest
-from perdure_storage.records import Filter
+from perdure_storage.records import NO_LIMIT, Filter
 from perdure_storage.store import Store
 
 LOOK_AGAIN_SECONDS = 1.0
-_ALL = 2**31 - 1
 
 
 async def writes_of(port: Port, run_id: str) -> list[str]:
@@ -50,7 +49,7 @@ async def _writes(store: Store, run_ids: list[str]) -> list[tuple[str, Operation
         except NotFound:
             continue
         found += [(run_id, op) for op in ledger.calls() if op.possibly_applied and not op.intent.undoes]
-        family += [row.id for row in reversed(await store.runs(Filter(parent=run_id, limit=_ALL)))]
+        family += [row.id for row in reversed(await store.runs(Filter(parent=run_id, limit=NO_LIMIT)))]
     return found
 
 

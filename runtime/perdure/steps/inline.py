@@ -56,7 +56,7 @@ def is_plain(finished: branches.Part) -> bool:
 
 def number(ctx: Context[Any, Any], kind: Hashable, thing: Hashable) -> int:
     """How many other things of its kind the current part had met before it first met this one."""
-    counts = within.counts if (within := branches.part.get()) else ctx._port._counts
+    counts = _counts(ctx)
     if (kind, thing) not in counts:
         counts[kind, thing] = counts[kind,] = counts.get((kind,), -1) + 1
     return counts[kind, thing]
@@ -64,11 +64,16 @@ def number(ctx: Context[Any, Any], kind: Hashable, thing: Hashable) -> int:
 
 def take(ctx: Context[Any, Any], key: str) -> None:
     """Note that the current part has used a key that it did not get from a count."""
-    (within.counts if (within := branches.part.get()) else ctx._port._counts)["taken", key] = 1
+    _counts(ctx)["taken", key] = 1
 
 
 def is_taken(ctx: Context[Any, Any], key: str) -> bool:
-    return ("taken", key) in (within.counts if (within := branches.part.get()) else ctx._port._counts)
+    return ("taken", key) in _counts(ctx)
+
+
+def _counts(ctx: Context[Any, Any]) -> dict[object, int]:
+    """Those of the current part, or outside any part those of the entry."""
+    return within.counts if (within := branches.part.get()) else ctx._port._counts
 
 
 async def remember(

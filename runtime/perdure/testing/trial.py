@@ -20,7 +20,7 @@ from perdure.testing.script import Action, called
 from perdure.testing.tripwire import Tripwire, Watched
 from perdure_actors import ManualClock
 from perdure_storage.connect import store_for
-from perdure_storage.records import Filter, RunRow
+from perdure_storage.records import NO_LIMIT, Filter, RunRow
 from perdure_storage.store import Store
 
 _events = logging.getLogger("perdure.events")
@@ -28,7 +28,7 @@ _events = logging.getLogger("perdure.events")
 RUN_ID = "run"
 _POLL_SECONDS = 0.01
 _SETTLING_SPINS = 10
-_EVERY_RUN = Filter(limit=2**31 - 1)
+_EVERY_RUN = Filter(limit=NO_LIMIT)
 
 
 class _Clock(ManualClock):

@@ -11,7 +11,6 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-import msgspec
 from msgspec import Struct
 
 from perdure.core import events as e
@@ -21,12 +20,13 @@ from perdure.core.status import Status
 from perdure.engine import inbox
 from perdure.engine.engine import Engine
 from perdure.errors import InvalidValue, NotFound
+from perdure.scheduling.rules import tags_of
 from perdure.scheduling.runs import TAG as SCHEDULE_TAG
 from perdure.stored import reading
 from perdure.stored.creation import Tags, checked_tags
 from perdure.upkeep import prune
 from perdure.values.text import checked_name
-from perdure_storage.records import NOTICE_TAG, Filter, RunRow, ScheduleRow
+from perdure_storage.records import NO_LIMIT, NOTICE_TAG, Filter, RunRow, ScheduleRow
 from perdure_storage.store import Store
 
 _log = logging.getLogger("perdure.storage")
@@ -105,10 +105,7 @@ async def _erase_schedules(store: Store, tags: Mapping[str, str], dry_run: bool)
 
 def _matches(schedule: ScheduleRow, tags: Mapping[str, str]) -> bool:
     """Whether every run that it starts has these tags."""
-    given = {SCHEDULE_TAG: schedule.id}
-    with contextlib.suppress(msgspec.DecodeError):  # A damaged schedule must not hold up other erasures.
-        given |= msgspec.json.decode(schedule.tags, type=dict[str, str])
-    return tags.items() <= given.items()
+    return tags.items() <= ({SCHEDULE_TAG: schedule.id} | tags_of(schedule)).items()
 
 
 async def _erase_memories(store: Store, scopes: Sequence[str], dry_run: bool) -> int:
@@ -236,7 +233,7 @@ class _Runs:
             holders[row.origin] = f"It is the original of the fork {row.id!r}, so it holds the same data."
         if row.parent and row.parent not in matching:
             holders[row.parent] = f"It is the parent of {row.id!r}, so it holds that run's input and outcome."
-            for fork in await self._store.runs(Filter(origin=row.parent, limit=2**31)):
+            for fork in await self._store.runs(Filter(origin=row.parent, limit=NO_LIMIT)):
                 holders[fork.id] = f"It is a fork of the parent of {row.id!r}, so it may hold copies."
         return {each.id: holders[each.id] for each in await self._store.rows([*holders])} if holders else {}
 

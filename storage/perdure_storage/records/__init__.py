@@ -7,7 +7,7 @@ Times are seconds since the epoch, and always come from the caller.
 
 from perdure_storage.records.budgets import Account, Allowance, Usage
 from perdure_storage.records.commits import Cancellation, Commit, Extras, Guard, NewRun, Notices
-from perdure_storage.records.listings import Filter, LimitLoad, Neglect, Total, Worker
+from perdure_storage.records.listings import NO_LIMIT, Filter, LimitLoad, Neglect, Total, Worker
 from perdure_storage.records.runs import (
     INDEXED_CHARACTERS,
     NOTICE_TAG,
@@ -37,6 +37,7 @@ from perdure_storage.records.upkeep import Aged, Backup, Discard, Encryption, Pa
 __all__ = [
     "INDEXED_CHARACTERS",
     "NOTICE_TAG",
+    "NO_LIMIT",
     "Account",
     "Aged",
     "AgentRow",

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+NO_LIMIT = 2**31 - 1
+"""The `limit` of a `Filter` that lists every match."""
+
 
 class Filter(Struct, frozen=True):
     """Which runs to list, newest first."""

@@ -62,10 +62,14 @@ class Reply:
     def begun(self) -> bool:
         return bool(self.whole or self.id or self.input_tokens or self.output_tokens or self.estimated_output)
 
+    def cut_off(self) -> CutOff:
+        """The error to raise if the stream ends early."""
+        return CutOff(f"The stream from {self.model} ended before the reply did.")
+
     def require_whole(self, *handled: Ending) -> None:
         """Raise unless this is an answer, or has an ending that whoever gets it will see and deal with."""
         if not self.whole:
-            raise CutOff(f"The stream from {self.model} ended before the reply did.")
+            raise self.cut_off()
         if (ending := ending_of(self.finish_reason)) == "answered" or ending in handled:
             return
         why = f"The reply from {self.model} ended with {self.finish_reason!r}."

@@ -13,7 +13,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 
-from perdure.adapters.kit import CutOff, ModelRequests, ProviderUnavailable, Reply, failures, protocols
+from perdure.adapters.kit import ModelRequests, ProviderUnavailable, Reply, failures, protocols
 from perdure.adapters.kit.endings import MAX_PAUSES, ending_of
 from perdure.adapters.langgraph import internals, values
 from perdure.errors import InvalidValue, NotApplied
@@ -123,7 +123,7 @@ async def _request_once(
             response = await handler(request.override(model=_for_one_attempt(model)))
         except Exception as error:
             if isinstance(error, IncompleteStreamError) or "No generations found in stream" in str(error):
-                raise CutOff(f"The stream from {reply.model} ended before the reply did.") from error
+                raise reply.cut_off() from error
             if (status := getattr(error, "status_code", None)) in _REFUSALS and may_write(request):
                 raise NotApplied(str(error)) from failures.as_transient(error)
             if isinstance(error, ModelError) and error.is_retryable and status is None:

@@ -99,9 +99,8 @@ class _Invocation:
     def __init__(self, graph: Graph, run_id: str, state: Mapping[str, Any]) -> None:
         stored = state["checkpoint"]
         self._saver = Saver(graph, stored)
-        self._step: int = (
-            stored["step"] if stored else -1
-        )  # Superstep 0 takes the input, and gives messages ids.
+        # Superstep 0 takes the input, and gives messages ids.
+        self._step: int = stored["step"] if stored else -1
         self.checkpoint_id: str | None = None
         self.output: Any = None
         own = {"thread_id": run_id, **(values.decode(state["configurable"]) or {})}

@@ -20,7 +20,7 @@ from agents import (
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseOutputItemDoneEvent
 from pydantic_core import to_jsonable_python
 
-from perdure.adapters.kit import CutOff, ModelRequests, ProviderUnavailable, Reply, protocols
+from perdure.adapters.kit import ModelRequests, ProviderUnavailable, Reply, protocols
 from perdure.adapters.openai_agents import entry, internals, refusals
 from perdure.adapters.openai_agents.tools import is_recorded
 
@@ -162,7 +162,7 @@ class RecordedModel(internals.Wrapper):
                 reply.require_whole()
             raise
         if completed is None:
-            raise CutOff(f"The stream from {reply.model} ended before the reply did.")
+            raise reply.cut_off()
         reply.finish(reply.finish_reason or completed.status)
         return _stored(reply.id, completed.output, completed.usage)
 
@@ -185,7 +185,7 @@ class _ChatStream:
             chunk = await anext(self._chunks)
         except StopAsyncIteration:
             if reply.finish_reason is None:
-                raise CutOff(f"The stream from {reply.model} ended before the reply did.") from None
+                raise reply.cut_off() from None
             raise
         reply.id, reply.answered_by = chunk.id or reply.id, chunk.model or reply.answered_by
         for choice in chunk.choices or ():
