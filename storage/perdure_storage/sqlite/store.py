@@ -18,6 +18,7 @@ from perdure_storage.sql.keyring import Keyring
 from perdure_storage.sql.session import Session, Work
 from perdure_storage.sql.store import SqlStore
 from perdure_storage.sqlite import formats, schema, upkeep, wal
+from perdure_storage.sqlite.backup import back_up
 from perdure_storage.sqlite.connection import Connection, unusable
 from perdure_storage.sqlite.files import Files
 from perdure_storage.sqlite.guard import Guard
@@ -184,7 +185,7 @@ class SqliteStore(SqlStore):
         return await self._aside(upkeep.faults)
 
     async def backup(self, path: str, parking: Parking) -> Backup:
-        return await self._aside(lambda db: upkeep.back_up(db, path, parking, self._keyring))
+        return await self._aside(lambda db: back_up(db, path, parking, self._keyring))
 
     async def _mend(self) -> None:
         """If our files were removed, save the log or restore the owner's file, ahead of any commit."""
