@@ -120,9 +120,6 @@ class Store(Protocol):
     async def declare(self, agents: Sequence[AgentRow], /) -> None:
         """Store what has changed of these agents, for every process to go by."""
 
-    async def notifiers(self) -> set[str]:
-        """The agents that deliver some agent's notices."""
-
     async def may_be_granted(self, key: int, now: float) -> bool:
         """Whether the run waits for a limit that is due for `grant`."""
 

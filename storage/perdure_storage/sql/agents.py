@@ -24,11 +24,6 @@ async def notifier_of_run(db: Session, key: int) -> Notifier | None:
     return msgspec.json.decode(found[0][0], type=Notifier) if found and found[0][0] else None
 
 
-async def notifiers(db: Session) -> set[str]:
-    found = await db.rows("SELECT notifier FROM agents WHERE notifier IS NOT NULL")
-    return {msgspec.json.decode(row[0], type=Notifier).agent for row in found}
-
-
 async def changed(db: Session, agents: Sequence[AgentRow]) -> list[AgentRow]:
     """Those that differ from what is stored."""
     names = [agent.name for agent in agents]

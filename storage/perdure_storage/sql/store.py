@@ -153,9 +153,6 @@ class SqlStore(ABC):
         if changed := await self._read(lambda db: agents.changed(db, rows)):
             await self._write_alone(lambda db: agents.declare(db, changed))
 
-    async def notifiers(self) -> set[str]:
-        return await self._read(agents.notifiers)
-
     async def may_be_granted(self, key: int, now: float) -> bool:
         return await self._read(lambda db: granting.is_due_for(db, key, now))
 
