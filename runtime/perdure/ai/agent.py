@@ -56,10 +56,21 @@ Result = TypeVar("Result", default=str)
 
 
 class ModelAgent(Agent[State, Result], Prompted):
-    """An agent whose model calls `tools` until it has an answer.
+    """An agent whose model calls `tools` until it has an answer. Start it with a `Task`.
 
-    `model` is a pydantic-ai model or its name. A task ends with the answer. With `chat=True` the
-    answer goes to `run.request("message", text)`, and the run waits for the next message.
+    `model` is a pydantic-ai model or its name, and `settings` go with each request to it.
+
+    - `instructions` is text, or an `async (ctx)` that returns text before each request.
+    - `chat=True` gives each answer to `run.request("message", text)`, and waits for the next message.
+      Otherwise the run ends with the first answer.
+    - `planning=True` lets the model keep a plan, notes and hypotheses.
+    - `state_type` is a subclass of `Task`. With a `result_type` other than `str`, the model gives its result
+      by calling a tool named `finish`.
+    - `context_tokens` is how much of the run the model is shown. Older messages are summarised.
+    - `max_turns` is how often the model may reply after a person last spoke. Then the run fails.
+    - `retry` and `limit` apply to requests to the model.
+
+    The other options are those of `Agent`.
     """
 
     def __init__(
@@ -142,7 +153,11 @@ class ModelAgent(Agent[State, Result], Prompted):
         return super().success(name, otherwise=otherwise)
 
     def on_interrupt(self, function: F) -> F:
-        """Run `async (ctx, payload)` once the stopped turn is in the conversation. None leaves it to us."""
+        """Run `async (ctx, payload)` after an interrupt, once the stopped turn is in the conversation.
+
+        It returns where to go next. If it returns None, a payload of text goes to the model as the user's
+        message, and with any other payload the run waits for a message.
+        """
         _require_async(function, "on_interrupt", "ctx", "payload")
         if self._after_interrupt:
             raise ValueError(f"Agent {self.name!r} already has an on_interrupt hook.")

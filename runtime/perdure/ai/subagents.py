@@ -42,6 +42,7 @@ class SubAgent:
 
     @property
     def schema(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments that the model must give."""
         return self._arguments.schema()
 
     def _parse(self, arguments: dict[str, Any]) -> Any:

@@ -21,18 +21,30 @@ CODE_REASONS = frozenset(
 
 
 class Status(StrEnum):
+    """Where a run stands. A snapshot's `reason` says why."""
+
     CREATED = "created"
+    """It is stored, and has not started yet."""
     RUNNING = "running"
+    """A worker is executing it, or will as soon as one can."""
     WAITING_FOR_HUMAN = "waiting_for_human"
+    """It waits for an approval or an answer."""
     WAITING_FOR_EXTERNAL_EVENT = "waiting_for_external_event"
+    """It waits for a signal, a time, another run, a retry or its turn at a limit."""
     PAUSED = "paused"
+    """It does nothing until `resume()`."""
     NEEDS_ATTENTION = "needs_attention"
+    """It is parked, since it cannot safely go on by itself. `explain()` says what to do."""
     COMPLETED = "completed"
+    """It has ended with a result."""
     FAILED = "failed"
+    """It has ended with an error. `redrive()` takes it up again."""
     CANCELLED = "cancelled"
+    """It was stopped by `cancel()`, or along with its parent or a sibling."""
 
     @property
     def ended(self) -> bool:
+        """Whether it is completed, failed or cancelled."""
         return self in (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
 
 

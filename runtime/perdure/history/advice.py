@@ -39,11 +39,12 @@ _MOST_LOOKED_AT = 20
 
 
 class NextAction(Struct, frozen=True):
-    """`target` is the effect, the request or the other run that it concerns."""
+    """The next safe thing to do about a run: a `code` for programs and a `message` for people."""
 
     code: Action
     message: str
     target: str | None = None
+    """The id of the effect, the request or the other run that it concerns."""
 
     def __str__(self) -> str:
         return self.message

@@ -34,6 +34,8 @@ FURTHER_CHECKS: list[Callable[[RunState, Mapping[str, bytes]], None]] = []
 
 
 class Problem(Struct, frozen=True):
+    """A run or a schedule that would not go on as it is under the checked code, and why."""
+
     run_id: str
     agent: str
     agent_version: int
@@ -41,9 +43,10 @@ class Problem(Struct, frozen=True):
 
 
 class CheckReport(Struct, frozen=True):
-    """Of the `checked` runs, `migrating` would be migrated. Those in `problems` would stop or lose data.
+    """What `runtime.check()` found. Print it for a summary.
 
-    The input of `schedules` schedules was checked too. A problem of one has its id as the `run_id`.
+    Of the `checked` runs, `migrating` would be migrated, and those in `problems` would stop or lose data.
+    `schedules` counts the schedules that were checked. A problem with one has its id as `run_id`.
     """
 
     checked: int
@@ -53,6 +56,7 @@ class CheckReport(Struct, frozen=True):
 
     @property
     def ok(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
     def __str__(self) -> str:

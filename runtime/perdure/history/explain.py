@@ -23,6 +23,8 @@ MAX_LISTED = 8
 
 
 class ApprovalStanding(Struct, frozen=True):
+    """A call's request for approval, and what became of it. `verdict` is None while it is open."""
+
     request_id: str
     tool: str
     arguments: dict[str, Any]
@@ -39,6 +41,8 @@ class ApprovalStanding(Struct, frozen=True):
 
 
 class Explanation(Struct, frozen=True):
+    """What a run has done and what is safe to do next, from `run.explain()`. Print it to read it."""
+
     run_id: str
     agent: str
     status: Status
@@ -48,11 +52,13 @@ class Explanation(Struct, frozen=True):
     goal: Goal | None
     constraints: list[str]
     input: Any
+    """The state that the run started with, as plain data. None if it has been pruned."""
     step: str
     last_committed_step: str | None
     confirmed_effects: list[Effect]
     """The writes that have happened, those that were undone since included."""
     uncertain_effects: list[Effect]
+    """The writes that may or may not have happened."""
     approvals: list[ApprovalStanding]
     versions: dict[str, Any]
     """`agent`, `tool` (by name), and the latest `prompt`, `model`, `policy` and all else recorded."""

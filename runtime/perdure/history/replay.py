@@ -35,12 +35,15 @@ class Difference(msgspec.Struct, frozen=True):
 
 
 class Replay(msgspec.Struct, frozen=True):
+    """What `run.replay()` found when it ran today's code against the run's recorded history."""
+
     visits: int
-    """How many of those that ended matched."""
+    """How many finished visits of a step matched, before any difference."""
     difference: Difference | None
 
     @property
     def matches(self) -> bool:
+        """Whether the code did all that the run did, and nothing else."""
         return self.difference is None
 
     def __str__(self) -> str:

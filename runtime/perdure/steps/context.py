@@ -42,7 +42,11 @@ S = TypeVar("S", default=Any)
 
 
 class Context(Generic[State, Deps]):
-    """One entry of a step. Whatever it awaits here is recorded, and comes back the same on re-entry."""
+    """What a step is given: its run's state, and the ways to call tools, wait and start other runs.
+
+    A step starts again from its top after a crash or a wait. What it has awaited on its context is recorded,
+    and then comes back the same without being done again.
+    """
 
     __slots__ = ("_draft", "_port")
 
@@ -52,7 +56,7 @@ class Context(Generic[State, Deps]):
 
     @property
     def state(self) -> State:
-        """A private draft, committed when the step returns."""
+        """The step's own copy of the state. Change it in place, and it is stored when the step returns."""
         state: State = self._draft.state
         return state
 
@@ -62,36 +66,38 @@ class Context(Generic[State, Deps]):
 
     @property
     def run_id(self) -> str:
+        """The id of the run."""
         return self._port.run.id
 
     @property
     def step(self) -> str:
-        """The name of the step that is being visited."""
+        """The name of the step that is running."""
         return self._port.run.step
 
     @property
     def tags(self) -> Mapping[str, str]:
-        """The run's own tags, or else its nearest ancestor's, as they were when it was created."""
+        """The run's own tags, and those that it inherited from its ancestors when it was created."""
         return MappingProxyType(self._port.live.tags)
 
     @property
     def deps(self) -> Deps:
-        """The runtime's `deps`: live, and never stored."""
+        """The `deps` that the runtime was given. They are never stored."""
         deps: Deps = self._port.services.deps
         return deps
 
     @property
     def effects(self) -> list[Effect]:
-        """This visit's calls so far, those of earlier entries included."""
+        """The step's tool calls so far, including those from before it was re-entered."""
         return effects_of(self._port.committed(), self.step, self._port.blobs)
 
     def now(self) -> datetime:
-        """The time, in UTC. In `on_resume` it is always the present."""
+        """The time in UTC, the same when the step is re-entered. In `on_resume` it is the present."""
         port = self._port
         data = port.value("now", lambda: b"%r" % port.services.clock.now(), live=port.scope == "on_resume")
         return moment(float(data))
 
     def uuid(self) -> UUID:
+        """A random UUID, the same when the step is re-entered."""
         data = self._port.value("uuid", lambda: msgspec.json.encode(uuid4()))
         return msgspec.json.decode(data, type=UUID)
 
@@ -107,6 +113,7 @@ class Context(Generic[State, Deps]):
     # Waiting
 
     async def sleep(self, duration_or_datetime: Duration | datetime, /) -> None:
+        """Wait for a duration, or until a time that has a zone. The wait survives a restart."""
         await waits.sleep(self._port, duration_or_datetime)
 
     @overload
@@ -235,22 +242,27 @@ class Context(Generic[State, Deps]):
 
     @property
     def goal(self) -> Goal:
+        """What the run was asked to do. Changes are stored when the step returns."""
         return self._draft.field("goal", Goal)
 
     @property
     def plan(self) -> Plan:
+        """What the run means to do. Changes are stored when the step returns."""
         return self._draft.field("plan", Plan)
 
     @property
     def scratchpad(self) -> Scratchpad:
+        """The run's notes and hypotheses. Changes are stored when the step returns."""
         return self._draft.field("scratchpad", Scratchpad)
 
     @property
     def messages(self) -> Conversation:
+        """The run's conversation. What is added is stored when the step returns."""
         return Conversation(self._port, self._draft)
 
     @property
     def observations(self) -> Observations:
+        """The facts that `observe` has recorded."""
         return Observations(self._port, self._draft)
 
     def observe(self, kind: str, data: object, source: str | None = None) -> Observation:
@@ -259,10 +271,12 @@ class Context(Generic[State, Deps]):
 
     @property
     def artifacts(self) -> Artifacts:
+        """The run's files and other large content."""
         return Artifacts(self._port, self._draft)
 
     @property
     def memory(self) -> Memories:
+        """The values that all runs share, and that outlive them."""
         return Memories(self._port.services, self._port)
 
     @property

@@ -30,13 +30,12 @@ _DIVERGENCE_ADVICE = "Take values that change from ctx.uuid(), ctx.now() or a to
 
 @dataclass(frozen=True)
 class CrashReport:
-    """The `points` at which the agent was crashed, and came to no harm.
-
-    At those in `parked`, the run was safe but needed a person: a write has no `reconcile`.
-    """
+    """What `crash_test` tried. Print it for a summary."""
 
     points: list[str]
+    """The points at which the run was crashed, and came to no harm. Each is a value for `at=`."""
     parked: list[str]
+    """Those of them after which it needed a person, because a write has no `reconcile`."""
 
     def __str__(self) -> str:
         lines = [f"Safe at {len(self.points)} crash points."]

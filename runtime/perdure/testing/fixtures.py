@@ -19,7 +19,10 @@ def perdure_clock() -> ManualClock:
 
 @pytest.fixture
 def perdure_runtime(tmp_path: Path, perdure_clock: ManualClock) -> Callable[..., Runtime]:
-    """`async with perdure_runtime(*agents, **options)`: each is on the test's one file and its clock."""
+    """Makes runtimes: `async with perdure_runtime(*agents, **options) as runtime:`.
+
+    All those of one test share a database file and `perdure_clock`.
+    """
 
     def runtime(*agents: Agent[Any, Any], **options: Any) -> Runtime:
         defaults: dict[str, Any] = {"clock": perdure_clock, "durability": "process", "shutdown_grace": 0}

@@ -20,7 +20,7 @@ BY = "script"
 def approve(
     *, arguments: Mapping[str, Any] | None = None, note: str | None = None, roles: Iterable[str] = ()
 ) -> Action:
-    """Approve every call that waits for it."""
+    """A cue for `script=` that approves every waiting call. The options are those of `run.approve`."""
     roles = checked_roles(roles)
 
     async def approve(run: Run[Any], deps: Any) -> None:
@@ -31,7 +31,7 @@ def approve(
 
 
 def deny(*, note: str | None = None, roles: Iterable[str] = ()) -> Action:
-    """Deny every call that waits for approval."""
+    """A cue for `script=` that denies every call that waits for approval."""
     roles = checked_roles(roles)
 
     async def deny(run: Run[Any], deps: Any) -> None:
@@ -42,7 +42,7 @@ def deny(*, note: str | None = None, roles: Iterable[str] = ()) -> Action:
 
 
 def answer(value: object, *, roles: Iterable[str] = ()) -> Action:
-    """Give this answer to every open question."""
+    """A cue for `script=` that gives this answer to every open question."""
     roles = checked_roles(roles)
 
     async def answer(run: Run[Any], deps: Any) -> None:
@@ -53,7 +53,7 @@ def answer(value: object, *, roles: Iterable[str] = ()) -> Action:
 
 
 def send(name: str, payload: object = None) -> Action:
-    """Send a signal."""
+    """A cue for `script=` that sends the run a signal."""
 
     async def send(run: Run[Any], deps: Any) -> None:
         await run.send(name, payload)

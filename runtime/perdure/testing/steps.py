@@ -30,9 +30,10 @@ _Stubs = Mapping[ToolCode, ToolCode]
 
 @dataclass(frozen=True)
 class StepOutcome(Generic[S]):
-    """What a step committed. `move` is the next step's function, `Done` or `Fail`."""
+    """What the step under `run_step` did: where it goes next, the state it left, and its calls."""
 
     move: Move
+    """The next step's function, `Done` or `Fail`."""
     state: S
     effects: list[Effect]
     messages: list[Message]

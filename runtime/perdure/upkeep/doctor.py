@@ -26,7 +26,11 @@ PAGE_ITEMS = 1000
 
 
 class Fault(Struct, frozen=True):
-    """`code` is events, head, row, inbox, checkpoint, log or blob; with no `run_id`, file or encryption."""
+    """Damage that `runtime.doctor()` found.
+
+    `code` names the damaged part of the run: "events", "head" (its cached state), "row", "inbox",
+    "checkpoint", "log" or "blob". With no `run_id`, it is "file" or "encryption".
+    """
 
     run_id: str | None
     code: str
@@ -37,12 +41,15 @@ class Fault(Struct, frozen=True):
 
 
 class Diagnosis(Struct, frozen=True):
+    """What `runtime.doctor()` found. Print it for a summary."""
+
     runs: int
     """How many were examined."""
     problems: list[Fault]
 
     @property
     def ok(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
     def __str__(self) -> str:

@@ -32,25 +32,31 @@ class Retention(Struct, frozen=True, kw_only=True):
     """
 
     runs: Duration | None = None
+    """After this, the whole run is removed."""
     payloads: Duration | None = None
+    """After this, its states, arguments, results and messages go. The record of what happened stays."""
     artifacts: Duration | None = None
+    """After this, the content of its artifacts is removed."""
     ids: Duration | None = None
+    """Until then, starting a removed run's id again runs nothing."""
 
     def __post_init__(self) -> None:
         _cutoffs(self, 0)
 
 
 class Pruned(Struct, frozen=True):
-    """How many `runs` went, and how many others lost their `payloads` or their `artifacts`.
-
-    `ids` may be used again. `spared` runs were old enough, but are still needed.
-    """
+    """What `runtime.prune()` removed, or with `dry_run` would remove."""
 
     runs: int = 0
+    """How many runs were removed whole."""
     payloads: int = 0
+    """How many other runs lost their payloads."""
     artifacts: int = 0
+    """How many other runs lost their artifacts."""
     ids: int = 0
+    """How many ids of removed runs may now be used again."""
     spared: int = 0
+    """How many runs were old enough, but are still needed or cannot be read."""
 
 
 def _cutoffs(retention: Retention, now: float) -> dict[str, float]:

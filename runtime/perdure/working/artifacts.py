@@ -23,21 +23,27 @@ _STORED_AT = re.compile(STORED + r"([0-9a-f]{64})(?:#([0-9]{1,18})-([0-9]{1,18})
 
 
 class Artifact(Struct, frozen=True):
+    """A reference to a file or other large content. `ctx.artifacts.content()` reads a stored one."""
+
     id: str
     type: str
+    """Its media type, such as "text/plain"."""
     location: str
     """`perdure:` and the hash if it is in the database; otherwise wherever it is kept."""
     sha256: str | None
     size: int | None
+    """In bytes."""
     name: str | None = None
 
 
 class Artifacts(Log[Artifact]):
+    """A run's artifacts, in the order in which they were added. A step has them as `ctx.artifacts`."""
+
     _name = "artifacts"
     _codec = Codec(Artifact)
 
     def put(self, content: bytes | str, *, type: str | None = None, name: str | None = None) -> Artifact:
-        """Store content with the checkpoint, once however many runs put it."""
+        """Store content when the step returns. Equal content is stored once, whichever runs put it."""
         if not isinstance(content, bytes | bytearray | memoryview | str):
             raise InvalidValue(
                 f"An artifact is bytes or text, not {content.__class__.__name__}. Encode it first."

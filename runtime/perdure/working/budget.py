@@ -16,13 +16,18 @@ _AMOUNTS: dict[str, Any] = {"steps": int, "tool_calls": int, "tokens": int, "cos
 
 
 class Budget(Struct, frozen=True, kw_only=True):
-    """Limits on a run and its descendants together. `deadline` is a time, or a duration from now."""
+    """Limits on what a run and its descendants may spend together. None sets no limit.
+
+    A run that reaches a limit parks until `run.set_budget()` raises it. Tokens and cost are known only after
+    a call, so one call can overshoot them.
+    """
 
     steps: int | None = None
     tool_calls: int | None = None
     tokens: int | None = None
     cost_usd: float | None = None
     deadline: datetime | timedelta | float | None = None
+    """A time with a zone, or a duration from when the budget is set."""
 
     def __post_init__(self) -> None:
         for name, kind in _AMOUNTS.items():

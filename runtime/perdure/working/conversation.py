@@ -23,13 +23,18 @@ class ToolCall(Struct, frozen=True, omit_defaults=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
+    """One message of a run's conversation with a model."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     tool_calls: list[ToolCall] = []
+    """In an assistant's message: the calls that the model asks for."""
     tool_call_id: str | None = None
     """In a tool's message: the call that it answers."""
     name: str | None = None
+    """In a tool's message: the tool. In any other: who said it, if the role does not tell."""
     provider_id: str | None = None
+    """The provider's id for the response."""
     metadata: dict[str, Any] = {}
     attachments: list[Artifact] = []
     """The images and documents that came with it."""
@@ -44,18 +49,24 @@ class Summary(Struct, frozen=True):
 
 
 class Summaries(Log[Summary]):
+    """The summaries of a conversation, oldest first. `ctx.messages.summarize()` adds one."""
+
     _name = "summaries"
     _codec = Codec(Summary)
 
 
 class Conversation(Log[Message]):
+    """A run's messages, oldest first. A step has them as `ctx.messages`, and can only add to them."""
+
     _name = "messages"
     _codec = Codec(Message)
 
     def append(self, message: Message) -> None:
+        """Add a message. It is stored when the step returns."""
         self._append(message)
 
     def extend(self, messages: Iterable[Message]) -> None:
+        """Add several messages, in order."""
         for message in messages:
             self._append(message)
 
@@ -64,6 +75,7 @@ class Conversation(Log[Message]):
         self._left_out.extend(sorted(positions))
 
     async def read(self, start: int = 0, stop: int | None = None) -> list[Message]:
+        """The messages that a slice would give, so `read(-5)` is the last five."""
         messages, left_out = await super().read(start, stop), set(self._left_out)
         first = slice(start, stop).indices(len(self))[0]
         return [_emptied(each) if at in left_out else each for at, each in enumerate(messages, first)]
@@ -74,6 +86,7 @@ class Conversation(Log[Message]):
 
     @property
     def summaries(self) -> Summaries:
+        """The summaries that `summarize` has added."""
         return Summaries(self._port, self._draft)
 
     def summarize(self, text: str, *, start: int = 0, stop: int | None = None) -> Summary:

@@ -24,7 +24,10 @@ MAX_RESULTS = 2**31
 
 
 class Memory(Struct, frozen=True):
-    """A value in a scope such as "user:17", and where it came from."""
+    """A value that outlives runs, under a `name` in a `scope` such as "user:17".
+
+    `at` is when it was stored, `run_id` and `step` say by whom, and `source` is as given to `put`.
+    """
 
     scope: str
     name: str
@@ -41,7 +44,11 @@ _memories = codec_for(list[Memory])
 
 
 class Memories:
-    """In a step, each access is recorded, and a change commits with its record, not at the checkpoint."""
+    """Values that all runs share. A step has them as `ctx.memory`, other code as `runtime.memory`.
+
+    In a step, each access is recorded, so a re-entered step sees the same values. A change is stored at once,
+    and does not wait for the step to return.
+    """
 
     def __init__(self, services: Services, port: StepIO | None = None) -> None:
         self._services = services
@@ -67,6 +74,7 @@ class Memories:
         return found
 
     async def get(self, scope: str, name: str) -> Memory | None:
+        """The memory of that name in that scope, or None."""
         scope, name = _scope(scope), checked_name(name, "A memory's name")
         return next(
             iter(await self._read("get", [scope, name], lambda store: _recall(store, scope, name))), None

@@ -11,6 +11,8 @@ from perdure.working.log import Log
 
 
 class Observation(Struct, frozen=True):
+    """A fact that a step has recorded with `ctx.observe()`, with its source and its time."""
+
     id: str
     kind: str
     data: Any
@@ -20,6 +22,8 @@ class Observation(Struct, frozen=True):
 
 
 class Observations(Log[Observation]):
+    """A run's observations, oldest first. A step has them as `ctx.observations`."""
+
     _name = "observations"
     _codec = Codec(Observation)
 

@@ -15,6 +15,8 @@ ItemStatus = Literal["pending", "in_progress", "completed", "failed", "skipped"]
 
 
 class PlanItem(Struct, frozen=True, omit_defaults=True):
+    """One thing to do. `depends_on` has the ids of the items that must come first."""
+
     id: str
     description: str
     depends_on: tuple[str, ...] = ()
@@ -26,7 +28,11 @@ _items = Codec[PlanItem](PlanItem)
 
 
 class Plan(Struct, omit_defaults=True):
-    """Each change raises `version`. A change that is refused, with `InvalidValue`, changes nothing."""
+    """What a run means to do, as items that may depend on each other. A step has it as `ctx.plan`.
+
+    Iterate over it, or look an item up with `plan[id]`. Each change adds one to `version`. A change that
+    repeats an id, names a missing item or makes a cycle raises `InvalidValue`, and changes nothing.
+    """
 
     items: list[PlanItem] = []
     version: int = 0
@@ -50,6 +56,7 @@ class Plan(Struct, omit_defaults=True):
 
     @property
     def completed(self) -> list[PlanItem]:
+        """The items whose status is "completed"."""
         return [item for item in self.items if item.status == "completed"]
 
     @property
@@ -66,7 +73,7 @@ class Plan(Struct, omit_defaults=True):
     def add(
         self, description: str, *, id: str | None = None, depends_on: Iterable[str] = (), details: Any = None
     ) -> PlanItem:
-        """Without an `id`, the item is numbered."""
+        """Add an item and return it. Without an `id`, it gets the next number."""
         numbers = (int(item.id) for item in self.items if item.id.isdecimal())
         item = PlanItem(
             id or str(max(numbers, default=0) + 1), description, _ids(depends_on), details=details
@@ -83,6 +90,7 @@ class Plan(Struct, omit_defaults=True):
         depends_on: Iterable[str] | None = None,
         details: Any = None,
     ) -> PlanItem:
+        """Change the fields that are given, and return the changed item."""
         given = {"status": status, "description": description, "details": details}
         given["depends_on"] = None if depends_on is None else _ids(depends_on)
         changed = msgspec.structs.replace(self[id], **{k: v for k, v in given.items() if v is not None})
@@ -91,14 +99,16 @@ class Plan(Struct, omit_defaults=True):
         return changed
 
     def complete(self, id: str, *, details: Any = None) -> PlanItem:
+        """Mark an item as completed, and return it."""
         return self.update(id, status="completed", details=details)
 
     def remove(self, id: str) -> None:
+        """Remove an item. No other may depend on it."""
         gone = self[id]
         self._take([item for item in self.items if item is not gone])
 
     def replace(self, items: Iterable[PlanItem]) -> None:
-        """Take a whole new plan."""
+        """Put these items in place of all that the plan has."""
         self._take([_checked(item) for item in items])
 
     def _take(self, new: list[PlanItem]) -> None:

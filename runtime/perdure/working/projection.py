@@ -82,7 +82,11 @@ class WorkingState(Protocol):
 
 
 class Projection(Struct, frozen=True):
-    """Sent in the order of its first three fields, it keeps a prefix that a provider can cache."""
+    """A view of a run that fits a model's context, from `ctx.project()`.
+
+    Send `background`, `messages` and `situation` in that order. The start of the request then changes seldom,
+    so a provider can cache it.
+    """
 
     background: str
     """What seldom changes: the goal, the allowed tools and the summaries."""
@@ -90,6 +94,7 @@ class Projection(Struct, frozen=True):
     situation: str
     """What changes from step to step: unmet checks, budget, plan, facts, scratchpad and artifacts."""
     tokens: int
+    """How many it takes in all."""
     omitted: dict[str, int]
     """How many items of each kind were left out, with no summary to stand for them."""
     shortened: int

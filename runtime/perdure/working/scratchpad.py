@@ -12,6 +12,8 @@ HypothesisStatus = Literal["open", "supported", "refuted"]
 
 
 class Hypothesis(Struct, frozen=True, omit_defaults=True):
+    """A guess, and how it has stood up to the evidence."""
+
     id: str
     text: str
     status: HypothesisStatus = "open"
@@ -20,13 +22,17 @@ class Hypothesis(Struct, frozen=True, omit_defaults=True):
 
 
 class Scratchpad(Struct, omit_defaults=True):
+    """A run's notes and guesses, kept apart from what it observed. A step has it as `ctx.scratchpad`."""
+
     notes: list[str] = []
     hypotheses: list[Hypothesis] = []
 
     def note(self, text: str) -> None:
+        """Add a note."""
         self.notes.append(_text(text, "A note"))
 
     def hypothesize(self, text: str, *, evidence: Iterable[str] = ()) -> Hypothesis:
+        """Add a hypothesis with the status "open", and return it."""
         number = max((int(h.id[1:]) for h in self.hypotheses if h.id[1:].isdecimal()), default=0) + 1
         self.hypotheses.append(
             Hypothesis(f"h{number}", _text(text, "A hypothesis"), evidence=_evidence(evidence))

@@ -4,13 +4,14 @@ from msgspec import Struct
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What a run has spent. `unpriced` counts charges whose cost is unknown, and so not in `cost_usd`."""
+    """What a run has spent."""
 
     steps: int = 0
     tool_calls: int = 0
     tokens: int = 0
     cost_usd: float = 0.0
     unpriced: int = 0
+    """How many charges had no known price, and so are not in `cost_usd`."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(

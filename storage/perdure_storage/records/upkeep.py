@@ -60,7 +60,7 @@ class Parking(NamedTuple):
 
 
 class Backup(Struct, frozen=True):
-    """A finished backup. Of its `runs`, the unfinished ones are `parked`."""
+    """A finished backup: its `path`, how many `runs` it holds, and how many of them it has `parked`."""
 
     path: str
     runs: int

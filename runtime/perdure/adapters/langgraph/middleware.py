@@ -22,12 +22,16 @@ from perdure.values.text import choices
 
 
 class Durability(AgentMiddleware[Any, Any, Any]):
-    """Records an agent's requests to its model, and its tool calls. Outside a run it does nothing.
+    """Middleware that records an agent's model requests and tool calls. Outside a run it does nothing.
 
-    `tools` gives `@tool`'s options, and `reconcile` and `compensate`, by tool name. A tool that is left out
-    is a write. `sub_agents` names the tools that run in the step, so that their own calls are recorded one
-    by one. `asks_first` names the writes that change nothing before their last `interrupt()`.
-    `retry` and `limit` are for requests to the model.
+    Put it last in `create_agent(middleware=[...])`.
+
+    - `tools` gives tools the options of `@tool`, and a `reconcile` and a `compensate`, by name. A tool that
+      is left out is a write.
+    - `sub_agents` names the tools that run another agent. They run again when the step is re-entered, and
+      that agent's calls are recorded one by one.
+    - `asks_first` names the writes that change nothing before their last `interrupt()`.
+    - `retry` and `limit` apply to requests to the model.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class Durability(AgentMiddleware[Any, Any, Any]):
         self._checked = False
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> ModelResponse[Any]:
+        """LangChain's hook around a request to the model."""
         if (ctx := inline.context()) is None:
             response: ModelResponse[Any] = await handler(request)
             return response
@@ -55,6 +60,7 @@ class Durability(AgentMiddleware[Any, Any, Any]):
         return await models.request_reply(ctx, requests, request, handler)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        """LangChain's hook around a tool call. Give it to a `ToolNode` as `awrap_tool_call=`."""
         ctx = inline.context()
         if ctx is None or request.tool is None:  # For a tool that does not exist, the handler has the words.
             self._require_outside_a_tool(request)
@@ -74,10 +80,12 @@ class Durability(AgentMiddleware[Any, Any, Any]):
             raise Escaping from error
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        """Raises inside a run, where only `ainvoke()` can be recorded."""
         _require_outside_a_step()
         return handler(request)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        """Raises inside a run, where only `ainvoke()` can be recorded."""
         _require_outside_a_step()
         self._require_outside_a_tool(request)
         return handler(request)

@@ -33,12 +33,17 @@ from perdure.steps import inline
 
 
 class Durability(BaseDurabilityCapability[AgentDepsT]):
-    """Inside a step, records the agent's model requests and tool calls as effects. Elsewhere it does nothing.
+    """A capability that makes a pydantic-ai agent durable inside a workflow or a step.
 
-    `tools` gives tools the options of `@tool`, and a `reconcile` and a `compensate`, by name. If it is given,
-    the model is told of denials and clean failures, and pydantic-ai's own approvals become requests.
-    `effects` gives only effect classes. A tool that both leave out is a "write".
-    `retry` is for model requests. The other arguments are pydantic-ai's own.
+    There, each of the agent's model requests and tool calls is recorded. Elsewhere it does nothing.
+
+    - `tools` gives tools the options of `@tool`, and a `reconcile` and a `compensate`, by name. If it is
+      given, the model is told of denials and of calls that failed without changing anything, and
+      pydantic-ai's own approvals become Perdure's.
+    - `effects` gives only each tool's effect class. A tool that both leave out is a "write".
+    - `retry` applies to requests to the model.
+
+    The other arguments, and all the methods, are pydantic-ai's own.
     """
 
     engine_spec: ClassVar[DurabilityEngineSpec] = DurabilityEngineSpec(
