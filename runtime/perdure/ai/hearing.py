@@ -11,6 +11,7 @@ Said = str | list[str | Attachment]
 
 
 def hear(ctx: Context[Any], said: str | Sequence[str | Attachment]) -> Move:
+    """Add a person's message to the conversation, and have the model reply."""
     parts = [said] if isinstance(said, str) else said
     text = "\n\n".join(part for part in parts if isinstance(part, str))
     kept = attachments.keep(ctx, (part for part in parts if isinstance(part, Attachment)))
@@ -25,5 +26,6 @@ async def hear_steers(ctx: Context[Any]) -> None:
 
 
 def nudge(ctx: Context[Any], text: str) -> Move:
+    """The same for a message from the runtime, which does not reset the count for `max_turns`."""
     ctx.messages.append(Message("user", text, name="runtime"))
     return "turn"

@@ -61,6 +61,8 @@ Offer = Tool[..., Any] | Action | SubAgent
 
 
 class Offers:
+    """The tools, actions and sub-agents that one agent's model may call, by name."""
+
     def __init__(self, context_tokens: int) -> None:
         self._by_name: dict[str, Offer] = {}
         self._large = LargeResults(context_tokens)

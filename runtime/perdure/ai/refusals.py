@@ -11,10 +11,10 @@ from perdure.working import exchanges
 
 
 async def outlive(ctx: Context[Any], error: ToolFailed) -> Move | None:
-    """Leave out what the provider has not accepted before. None if the fault lies elsewhere.
+    """Leave out the messages since the model's last reply. None if the provider blames something else.
 
-    It does not say which part it objects to, and any that stayed could block the chat for good. Results go
-    first: their calls were made, so the user is owed an answer, and what they said meanwhile must be heard.
+    The provider does not say which message it objects to, and one that stayed could block the chat for good.
+    Tool results are left out first and alone, so that what the user said meanwhile is still answered.
     """
     new = await _since_last_reply(ctx)
     has_files = any(message.attachments for message in new.values())

@@ -13,7 +13,7 @@ from perdure_storage.records import Allowance, Usage
 class Event(Struct, omit_defaults=True, gc=False):
     kind: ClassVar[str]
     guarded: ClassVar[bool] = False
-    """Whether it must not be committed while a command is unread, since a command could forbid it."""
+    """Whether its commit is rejected if an unread command, such as a cancel, has arrived."""
 
 
 class Checkpoint(Event, kw_only=True):

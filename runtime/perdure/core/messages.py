@@ -122,6 +122,8 @@ class Dequeue(_Command):
 
 
 class Watch(_Command):
+    """Send an `Ended` to `watcher`, a run that joins this one, when this run ends."""
+
     watcher: str
 
 

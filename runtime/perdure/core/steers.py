@@ -1,7 +1,8 @@
-"""A steer is a signal that must be read before anything new is done on the strength of an older decision.
+"""A steer is a user's message to a model at work. It withdraws the writes that have not gone out yet.
 
-The step says which of its asks, and whether its result, give way to one. These rules run in the turn that
-would dispatch the call or end the run, and that commit is refused while a steer is unread in the inbox.
+The step marks the calls that a steer withdraws, and its result if a steer must keep the run from ending
+(`gives_way`). These rules run in the turn that would start the call or end the run. That commit is rejected
+if an unread steer has arrived, so none is missed.
 """
 
 from msgspec.structs import replace

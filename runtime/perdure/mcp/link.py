@@ -13,6 +13,8 @@ SILENCE_SECONDS = 30.0
 
 
 class Link:
+    """Hands out a client of one server, and connects again when the connection has been lost."""
+
     def __init__(self, new_client: Callable[[], Client]) -> None:
         self._new_client = new_client
         self._connections: list[_Connection] = []

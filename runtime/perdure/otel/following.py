@@ -23,6 +23,8 @@ _log = logging.getLogger("perdure.otel")
 
 
 class Follower:
+    """Gives each commit to its run's `Story`, and reports the spans that it ends."""
+
     def __init__(self, runtime: Runtime, report: Callable[[Span], None], payloads: bool) -> None:
         self._runtime, self._report, self._payloads = runtime, report, payloads
         self._stories: dict[str, tuple[Story, float]] = {}

@@ -38,6 +38,7 @@ class Span:
     parent: str | None
     """`trace`, `key` and `parent` are what the ids are derived from."""
     role: Literal["run", "step", "call", "wait", "moment"]
+    """What it spans. A "moment" is a single event, such as a crash, and has no length."""
     name: str
     start: datetime
     end: datetime
@@ -47,7 +48,10 @@ class Span:
 
 
 class Story:
-    """What is open in one run. It can be picked up at the end of any step."""
+    """Turns one run's events into spans, and holds those that are open.
+
+    It can start at the run's first event, or skip to the end of any step.
+    """
 
     def __init__(self, created: Event, payloads: bool) -> None:
         data = created.data

@@ -40,6 +40,8 @@ class _Clock(ManualClock):
 
 
 class Trial:
+    """One run of `crash_test` or `run_step`, with a worker, a client and a manual clock."""
+
     worker: Runtime
     client: Runtime
     run: Run[Any]

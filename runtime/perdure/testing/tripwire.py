@@ -20,6 +20,8 @@ _CHANGES = {"create", "commit", "post", "claim", "claim_suspect", "reap", "wake"
 
 
 class Tripwire:
+    """Names each commit of a trial, and stops the worker before or after the one named `at`."""
+
     def __init__(self, at: str | None) -> None:
         self.at = at
         self.tripped = False

@@ -68,7 +68,7 @@ class Extras(Struct, gc=False):
 
 
 class Guard(NamedTuple):
-    """Refuses a commit if the inbox has an urgent command past `urgent`, or any command past `any`."""
+    """Rejects a commit if the inbox has a command past position `any`, or an urgent one past `urgent`."""
 
     urgent: int = 2**62
     any: int = 2**62

@@ -103,7 +103,7 @@ class StatusRow(Struct, frozen=True, gc=False):
 
 
 class Post(Struct):
-    """A command on its way to an inbox. It is `urgent` if it could forbid what the run does next."""
+    """A command on its way to an inbox. An `urgent` one, such as a cancel, must be read before any call."""
 
     run_id: str
     at: float

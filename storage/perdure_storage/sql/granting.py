@@ -47,7 +47,7 @@ async def is_due_for(db: Session, run: int, now: float) -> bool:
 
 
 async def grant(db: Session, now: float, news: News) -> bool:
-    """Look at the limits that need it. False if another worker is doing that, or a run was busy."""
+    """Grant what is due of each limit. False if another worker is doing that, or a run was busy."""
     if not await _take_turn(db):
         return False
     checks = await db.rows(

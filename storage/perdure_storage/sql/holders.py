@@ -6,6 +6,7 @@ from perdure_storage.sql.session import KEY_OF, Session, marks
 
 
 async def waiting(db: Session, agents: Collection[str]) -> list[str]:
+    """These agents' runs that hold a place which another run wants, while they wait for a run."""
     found = await db.rows(
         "SELECT r.id FROM permits p CROSS JOIN runs r WHERE p.purpose = '' AND p.state = 'dispatched'"
         f" AND p.agent IN ({marks(agents)}) AND r.key = p.run AND r.reason = 'child' AND r.owner IS NULL"
@@ -17,6 +18,7 @@ async def waiting(db: Session, agents: Collection[str]) -> list[str]:
 
 
 async def before(db: Session, run_id: str) -> list[str]:
+    """The runs that hold the queue in which this run waits, if one must end before it gets a place."""
     found = await db.rows(
         "SELECT p.name, p.scope, p.lender, l.concurrent FROM permits p JOIN limits l ON l.name = p.name"
         f" WHERE p.run = {KEY_OF} AND p.purpose = '' AND p.state = 'waiting' AND l.concurrent IS NOT NULL",

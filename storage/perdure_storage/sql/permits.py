@@ -117,7 +117,10 @@ async def _line(db: Session, run: int, quota: Quota) -> tuple[str, str]:
 
 
 async def _lender(db: Session, run: int, name: str, scope: str) -> int | None:
-    """The place of the run's nearest attached ancestor in the same queue."""
+    """The place of the run's nearest attached ancestor in the same queue.
+
+    The run may borrow that place. Otherwise a parent that waits for its child could keep it out for ever.
+    """
     found = await db.rows(
         "WITH RECURSIVE line (key, parent, attached) AS (SELECT key, parent, attached FROM runs WHERE key = ?"
         " UNION SELECT r.key, r.parent, r.attached FROM runs r JOIN line ON r.id = line.parent"
