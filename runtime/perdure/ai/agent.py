@@ -62,7 +62,7 @@ class ModelAgent(Agent[State, Result], Prompted):
 
     - `instructions` is text, or an `async (ctx)` that returns text before each request.
     - `chat=True` gives each answer to `run.request("message", text)`, and waits for the next message.
-      Otherwise the run ends with the first answer.
+      Otherwise the run ends with the answer.
     - `planning=True` lets the model keep a plan, notes and hypotheses.
     - `state_type` is a subclass of `Task`. With a `result_type` other than `str`, the model gives its result
       by calling a tool named `finish`.
@@ -160,7 +160,7 @@ class ModelAgent(Agent[State, Result], Prompted):
         """
         _require_async(function, "on_interrupt", "ctx", "payload")
         if self._after_interrupt:
-            raise ValueError(f"Agent {self.name!r} already has an on_interrupt hook.")
+            raise ValueError(f"Agent {self.name!r} already has an on_interrupt hook. Combine the two.")
         self._after_interrupt = function
         return function
 

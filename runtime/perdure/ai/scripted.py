@@ -48,7 +48,10 @@ class ScriptedModel(FunctionModel):
         if turn is None:
             return ModelResponse([TextPart("A scripted summary of the earlier conversation.")])
         if turn >= len(self._replies):
-            raise LookupError(f"The script has {len(self._replies)} replies, and reply {turn + 1} is wanted.")
+            raise LookupError(
+                f"The script has {len(self._replies)} replies, and reply {turn + 1} is wanted."
+                " Give ScriptedModel one for each turn."
+            )
         reply: Any = self._replies[turn]
         reply = reply(prompt) if callable(reply) else reply
         reply = await reply if inspect.isawaitable(reply) else reply

@@ -124,7 +124,7 @@ def _decide(run: RunState, command: m.Decide) -> Outputs:
         judge(command.request, earlier, decision)
         return
     if run.cancelling:
-        raise RequestClosed(f"Run {run.id!r} is being cancelled.")
+        raise RequestClosed(f"Run {run.id!r} is being cancelled, so it takes no more decisions.")
     yield e.Decided(op.id, op.intent.name, command.request, decision)
     if decision.verdict == "answered":
         yield e.Succeeded(op.id, op.intent.name, decision.value)
@@ -150,8 +150,8 @@ def _resolve(run: RunState, command: m.Resolve) -> Outputs:
         raise NotFound(f"Run {run.id!r} has no effect {command.effect!r}. See effects() for its ids.")
     if command.attempt not in (None, op.attempts):
         raise Conflict(
-            f"Effect {op.id!r} is at attempt {op.attempts}, and this verdict is about attempt"
-            f" {command.attempt}. Find out what became of attempt {op.attempts}."
+            f"Effect {op.id!r} is at attempt {op.attempts}, and you are resolving attempt"
+            f" {command.attempt}. Find out what became of attempt {op.attempts}, and resolve that."
         )
     unusable = op.status == "succeeded" and op.id in run.escaped and bool(command.result)
     if not (op.status == "unknown" or op.stuck or unusable):

@@ -40,7 +40,7 @@ async def fork(
         )
     fields = await checkpoints.fields(engine.store, original_id, mark.base, mark.id)
     if "state" not in fields:
-        raise Conflict(f"Cannot fork run {original_id!r}: its payloads have been pruned.")
+        raise Conflict(f"Cannot fork run {original_id!r}: its payloads have been pruned. Start a new run.")
     version, step, data = _start(engine.registry, row.agent, mark, bytes(fields.pop("state")), state)
     origin = Origin(original_id, mark.id, reuse=effects == "reuse")
     created = e.RunCreated(

@@ -66,7 +66,9 @@ async def replay(engine: Engine, run_id: str) -> Replay:
             before = bytes(built)
             reading.rebuild(built, event, large)
             if built == reading.PRUNED:
-                raise Conflict(f"Cannot replay run {run_id!r}: its payloads have been pruned.")
+                raise Conflict(
+                    f"Cannot replay run {run_id!r}: its payloads have been pruned. Replay a newer run."
+                )
             if isinstance(event, e.StepCompleted | e.StepAbandoned):
                 visit = _Visit(engine, ledger.run, before)
                 if message := await visit.ended(event, bytes(built), rows[index + 1 : index + 2]):

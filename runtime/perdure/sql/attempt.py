@@ -76,7 +76,10 @@ class Attempt:
         if self._error is not None:
             self._fail(connection, self._error)
         elif not table.store(connection, self._call, self._sealed()):
-            raise RuntimeError(f"The transaction of {self._name} was rolled back while its function ran.")
+            raise RuntimeError(
+                f"The transaction of {self._name} was rolled back while its function ran. To roll back,"
+                " raise an error from the function."
+            )
         else:
             try:
                 connection.commit()
@@ -97,7 +100,7 @@ class Attempt:
     def _adopt(self, row: Row[Any]) -> None:
         """Take the result of the attempt that has committed."""
         if row.state == "failed":
-            raise InDoubt(f"Attempt {row.attempt} has failed, and no attempt up to it may commit.")
+            raise InDoubt(f"Attempt {row.attempt} has been recorded as failed, so this one may not commit.")
         if row.state == "open":
             raise InDoubt(f"{self._name} committed through the driver, so a part of its work may stand.")
         if row.result is None:

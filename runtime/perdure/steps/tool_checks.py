@@ -54,7 +54,9 @@ def require_distinct(port: Port, code: ToolCode, digest: str, key: str | None) -
     """Calls are matched by name, so refuse two tools of one name whose calls could be confused."""
     first = port.first_of_name.setdefault(code.name, code)
     if first is not code and _body(first) != _body(code):
-        raise InvalidValue(f"Agent {port.run.agent!r} calls two tools named {code.name!r}. Give one name=.")
+        raise InvalidValue(
+            f"Agent {port.run.agent!r} calls two tools named {code.name!r}. Rename one, with @tool(name=...)."
+        )
     if code.effect == "read":
         return
     task = asyncio.current_task()

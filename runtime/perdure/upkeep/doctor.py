@@ -142,15 +142,14 @@ class _Examination:
         try:
             same = reading.restored(self._stored) == self._run
         except reading.Damaged:
-            return "Its head cannot be read."
-        return None if same else "Its head disagrees with its events."
+            return "The state that is cached beside its events cannot be read."
+        return None if same else "The state that is cached beside its events disagrees with them."
 
     def _listing(self) -> str | None:
         row, now = self._row, status_row(self._run)
         if len(self._stored.unread) != row.posted - row.read:
-            return (
-                f"It has {row.posted - row.read} unread messages, but its inbox {len(self._stored.unread)}."
-            )
+            found = len(self._stored.unread)
+            return f"It should have {row.posted - row.read} unread commands, but its inbox holds {found}."
         pairs = {"step": (row.step, self._run.step), "version": (row.version, now.version)}
         if not self._stored.unread:  # In a backup, the row says parked while the command is still unread.
             pairs["status"] = row.status, str(now.status)
@@ -164,7 +163,7 @@ class _Examination:
             try:
                 decode_command(command.body)
             except ValueError:
-                return f"Its unread message {command.position} cannot be decoded."
+                return f"Its unread command {command.position} cannot be decoded."
         return None
 
     async def _log(self, log: str, length: int) -> str | None:

@@ -189,7 +189,7 @@ class _Runs:
                 batch.append(current)
             if row.id in self.kept:
                 for source in matching & {row.parent, row.origin, row.tags.get(NOTICE_TAG)}:
-                    self.kept.setdefault(source, f"It goes after {row.id!r}, which is kept. Erase again.")
+                    self.kept.setdefault(source, f"{row.id!r} is kept, and must go first. Erase again.")
             if len(batch) >= prune.BATCH_RUNS or sum(each.seq for each in batch) >= prune.BATCH_EVENTS:
                 await self._flush(batch)
         await self._flush(batch)

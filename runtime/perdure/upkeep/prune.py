@@ -166,7 +166,7 @@ async def _objection(store: Store, stored: Stored) -> str | None:
     if row.parent and await _awaits_redrive(store, row.parent, row.id):
         return f"its parent {row.parent!r} would need it after a redrive. Redrive that, or delete it first"
     if not damaged and _busy(stored):
-        return "it has messages to read. Try again once a worker for its agent has been up"
+        return "it has unread commands. Try again once a worker for its agent has been up"
     return None
 
 

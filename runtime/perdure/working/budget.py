@@ -19,7 +19,7 @@ class Budget(Struct, frozen=True, kw_only=True):
     """Limits on what a run and its descendants may spend together. None sets no limit.
 
     A run that reaches a limit parks until `run.set_budget()` raises it. Tokens and cost are known only after
-    a call, so one call can overshoot them.
+    a call, so calls can overshoot them.
     """
 
     steps: int | None = None
