@@ -1,7 +1,7 @@
 """Perdure keeps AI-agent runs alive through crashes, inside your own async process.
 
-This is all that an application imports, besides `perdure.testing` and the extras: `perdure.ai`,
-`perdure.mcp`, `perdure.web` and `perdure.otel`.
+This is all that an application imports, besides `perdure.testing` and the extras: `perdure.adapters`,
+`perdure.ai`, `perdure.mcp`, `perdure.otel`, `perdure.sql` and `perdure.web`.
 """
 
 from perdure.agents.agent import Agent

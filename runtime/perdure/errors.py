@@ -25,7 +25,7 @@ class InvalidValue(PerdureError, ValueError):
 
 
 class NotFound(PerdureError, LookupError):
-    """There is no run, effect, request or checkpoint with that id."""
+    """There is no run, schedule, effect, request or checkpoint with that id."""
 
 
 class Conflict(PerdureError):
@@ -33,7 +33,7 @@ class Conflict(PerdureError):
 
 
 class RequestClosed(PerdureError):
-    """A decision came too late: the request expired or was withdrawn, or its call has gone out."""
+    """A decision came too late: the request expired or was withdrawn, or its call has been sent."""
 
 
 class NotAllowed(PerdureError):
@@ -45,7 +45,11 @@ class RunEnded(PerdureError):
 
 
 class NotApplied(Exception):
-    """Raised by a tool, or by its `reconcile`, to give its word that the attempt changed nothing."""
+    """Raise it from a tool, or from its `reconcile`, to say that the attempt changed nothing.
+
+    A write is sent again only on this word, so raise it only when you are sure. `retry_after` is the least
+    number of seconds to wait before the next attempt.
+    """
 
     def __init__(self, *args: object, retry_after: float | None = None) -> None:
         super().__init__(*args)
@@ -64,7 +68,7 @@ class NeverApplied(NotApplied):
 
 
 class ToolFailed(PerdureError):
-    """A call failed for good. `type` and `message` describe what the tool raised."""
+    """A call has failed, and will not be tried again. `type` and `message` say what the `tool` raised."""
 
     def __init__(self, tool: str, type: str, message: str) -> None:
         super().__init__(tool, type, message)
@@ -103,7 +107,7 @@ class RunFailed(_NoResult):
 
 
 class RunCancelled(_NoResult):
-    """The run was cancelled."""
+    """The run was cancelled. `message` says why."""
 
     def __str__(self) -> str:
         return f"Run {self.run_id!r} was cancelled: {self.message}"

@@ -11,6 +11,7 @@ from perdure.client.fleet import Fleet
 from perdure.history.check import extent as check_extent
 from perdure.history.check import verdict as check_verdict
 from perdure.runtime import Runtime
+from perdure.schedule import attributes as schedule_attributes
 from perdure.stored.creation import checked_tags
 from perdure.values import encoding
 from perdure.values.text import choices, printable
@@ -31,6 +32,7 @@ __all__ = [
     "generate_key",  # A new encryption key.
     "is_address",  # Whether a database's name means PostgreSQL.
     "printable",  # Text that cannot steer a terminal.
+    "schedule_attributes",  # A `Schedule` as plain data.
     "shown",  # A database's name without its password.
     "transfer",  # Moving a SQLite database to PostgreSQL.
 ]

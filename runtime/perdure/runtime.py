@@ -45,16 +45,22 @@ R = TypeVar("R", default=Any)
 
 
 class Runtime:
-    """Executes `agents` while its `async with` block lasts, and resumes whatever was unfinished.
+    """Keeps runs in a database, and executes `agents` while its `async with` block lasts.
 
-    `database` is a path, ":memory:" or a postgresql:// URL. With no agents it is a client: it
-    reads, sends commands, and starts runs by name for others to execute. `durability="process"`
-    drops the fsync, which is safe against a crash of the process but not a power cut.
+    On entering, it resumes their unfinished runs. With no agents it is a client: it reads runs, sends them
+    commands, and starts them by name for others to execute.
 
-    `notify` is run with a `Notice` whenever one of these agents opens a request, parks or fails.
-    That is stored, and holds for every worker until one is given another, or False.
-
-    `keys` encrypt what is stored, and are by default those in PERDURE_KEYS. Put the newest first.
+    - `database` is a SQLite file's path, `":memory:"` or a `postgresql://` URL.
+    - `deps` is what steps and tools get as `ctx.deps` and `call.deps`. It is never stored.
+    - `max_active` is the most runs to execute at once. The others wait on disk.
+    - `durability="process"` does without fsync. That survives a crash of the process, but not a power cut.
+    - `shutdown_grace` is how long calls in flight get when the block ends.
+    - `clock` takes the place of the system's clock, as in a test.
+    - `create=False` refuses a database that does not exist yet.
+    - `log_payloads` puts arguments and results in the log.
+    - `notify` is an agent to run with a `Notice` whenever one of these agents asks a person, parks or
+      fails. The choice is stored, and holds for every worker until one is given another, or `False`.
+    - `keys` encrypt what is stored. By default they are those in `PERDURE_KEYS`. Put the newest first.
     """
 
     def __init__(
@@ -120,10 +126,13 @@ class Runtime:
         tags: Tags | None = None,
         if_exists: Literal["check", "reuse"] = "check",
     ) -> Run[R]:
-        """Start an agent with a state, or `handle.bind(...)`. Returns once the run is on disk.
+        """Start a run, and return once it is on disk.
 
-        The same id and input again gives the same run. Other input raises `Conflict`, unless
-        `if_exists="reuse"`.
+        Give a workflow with its arguments, as `handle.bind(...)`, or an agent and its first `state`. A
+        client gives the agent's name, and the state as a dict.
+
+        The same `run_id` and input again gives the same run, so a start is safe to repeat. Other input
+        raises `Conflict`, unless `if_exists="reuse"`. Without a `run_id`, the run gets a random one.
         """
         engine = self._engine
         return Run(
@@ -132,7 +141,7 @@ class Runtime:
         )
 
     async def get(self, run_id: str) -> Run[Any]:
-        """The run with that id, or `NotFound`."""
+        """The run with that id. Raises `NotFound` if there is none."""
         return Run(self._engine, (await watching.row_of(self._engine, checked_name(run_id, "A run's id"))).id)
 
     async def list(
@@ -149,10 +158,12 @@ class Runtime:
         search: str | None = None,
         in_doubt: bool | None = None,
     ) -> Page:
-        """A page of the runs that match every filter, newest first.
+        """A page of the runs that match every filter, newest first. Its `cursor` gives the next page.
 
-        Each word of `search` must start a word of a run's id, its tags or the first kilobyte of its input.
-        `in_doubt=True` gives the runs, ended ones too, that have a write of unknown outcome.
+        - `tags` matches a run's own tags, and not those that it inherits.
+        - `search` matches if each of its words starts a word in the run's id, its tags or the first
+          kilobyte of its input. An encrypted input is not searched.
+        - `in_doubt=True` gives the runs, ended ones too, that have a write of unknown outcome.
         """
         return await listing.page(
             self._engine.store,
@@ -169,7 +180,10 @@ class Runtime:
         )
 
     async def counts(self, tags: Tags | None = None) -> dict[str, dict[Status, int]]:
-        """Each agent's count of runs by status, with no zeros: of all runs, or of those with these tags."""
+        """How many runs each agent has in each status. A status with no runs is left out.
+
+        With `tags`, it counts only the runs that have or inherit them all.
+        """
         return await listing.counts(self._engine.store, tags)
 
     async def pending(
@@ -179,7 +193,11 @@ class Runtime:
         tags: Tags | None = None,
         approvers: str | Iterable[str] | None = None,
     ) -> builtins.list[HumanRequest]:
-        """The open requests, oldest first: all, or those of runs with these `tags`, or for these roles."""
+        """The approvals and questions that wait for a person, oldest first.
+
+        `tags` keeps those of the runs that have or inherit them all. `approvers` keeps those that name this
+        role, or one of these.
+        """
         return await requests.pending(self._engine, None, limit, tags, approvers)
 
     async def schedule(
@@ -198,9 +216,12 @@ class Runtime:
     ) -> Schedule:
         """Start one run at each tick: by a `cron` line in a `zone` (UTC by default), or `every` so often.
 
-        The same id again replaces the definition, and keeps the schedule's place and its pause.
-        `overlap="skip"` skips a tick while an earlier run has not ended. After downtime, the latest
-        `catch_up` of the missed ticks run in turn.
+        `agent`, `state`, `budget` and `tags` are as for `start`. With `overlap="skip"`, a tick is skipped
+        while an earlier run has not ended. After downtime, the latest `catch_up` of the missed ticks run,
+        one after another.
+
+        The same id again replaces the definition, and keeps the schedule's place and its pause. So it is
+        safe to call this at every start-up.
         """
         engine, what = self._engine, unbound(agent, state)
         when = timing.checked(cron, zone, every, catch_up, self._clock.now())
@@ -209,12 +230,12 @@ class Runtime:
         )
 
     async def schedules(self) -> builtins.list[Schedule]:
-        """All the database's schedules, by id."""
+        """All the database's schedules, in order of their ids."""
         engine = self._engine
         return [Schedule(engine, row) for row in await engine.store.schedules()]
 
     async def health(self) -> Health:
-        """Whether work is getting done, and if not, the `problems`. It answers within two seconds."""
+        """Whether work is getting done, and if not, why. It answers within two seconds, as a probe needs."""
         return await health.health(self._running)
 
     async def workers(self) -> builtins.list[Worker]:
@@ -223,6 +244,7 @@ class Runtime:
 
     @property
     def memory(self) -> Memories:
+        """The memories that runs share, to read and change from outside a run."""
         return Memories(self._engine.services)
 
     def listen(self, listener: Listener) -> Callable[[], None]:
@@ -234,11 +256,13 @@ class Runtime:
         return self._feed.listen(listener)
 
     async def check(self, *, rehearse: bool = False) -> CheckReport:
-        """Whether these agents could take each of their unfinished runs and schedules. It changes nothing.
+        """Whether these agents' code could continue their unfinished runs and schedules. It changes nothing.
 
-        Call it without entering the `async with` block, and no run is touched either. Then a
-        database that does not exist raises `StorageError`. With `rehearse`, each run's step is also entered
-        against its journal, with no tool run, to see that it asks for its writes and requests again.
+        Before a deploy, call it without entering the `async with` block, so that no run is executed. A
+        database that does not exist then raises `StorageError`.
+
+        `rehearse` also runs each run's step against its record, with no tool run, to see that the step
+        still asks for the writes and requests that it has made.
         """
         if self._running:
             return await check.check(self._engine.services, rehearse=rehearse)
@@ -251,11 +275,17 @@ class Runtime:
             await store.close()
 
     async def usage(self, *, tags: Tags | None = None) -> Usage:
-        """What all runs have spent, removed ones included; or the existing runs that have these tags."""
+        """What all runs have spent, removed ones included.
+
+        With `tags`, it counts only the existing runs that have or inherit them all.
+        """
         return await self._engine.store.usage(checked_tags(tags))
 
     async def prune(self, retention: Retention, *, dry_run: bool = False) -> Pruned:
-        """Discard what ended runs hold past its age, in small batches beside live work."""
+        """Remove what ended runs hold once it is older than `retention` allows, while other runs go on.
+
+        `dry_run` counts, and removes nothing.
+        """
         try:
             return await prune.prune(self._engine.store, retention, self._clock.now(), dry_run=dry_run)
         finally:
@@ -271,11 +301,16 @@ class Runtime:
         compact: bool = False,
         dry_run: bool = False,
     ) -> Erased:
-        """Cancel and remove runs, with their descendants, forks and notices, and these `memory` scopes.
+        """Cancel and remove someone's runs, with their descendants, forks and notices.
 
-        Schedules with these `tags` go too. See the report's `kept` for what had to stay. If this is
-        interrupted, call it again. Starting an erased run's id again runs nothing, unless `free_ids`.
-        `compact` also rewrites a large SQLite file, whose unused space may otherwise keep fragments.
+        Choose the runs by `tags`, which also removes the schedules that have them, or by `run_ids`.
+        `memory` names memory scopes to remove. The report's `kept` says what had to stay, and why. If this
+        is interrupted, call it again.
+
+        - `free_ids` lets the runs' ids and `once=` keys be used again. Without it, starting such an id runs
+          nothing.
+        - `compact` also rewrites a large SQLite file, whose unused space may otherwise keep fragments.
+        - `dry_run` reports, and changes nothing.
         """
         try:
             return await erase.erase(
@@ -285,18 +320,22 @@ class Runtime:
             self._feed.nudge()
 
     async def backup(self, path: str | os.PathLike[str]) -> Backup:
-        """Copy a SQLite database to a new file while runs go on. In the copy, unfinished runs are parked."""
+        """Copy a SQLite database to a new file, while runs go on.
+
+        In the copy, unfinished runs are parked and schedules are paused, since the originals may go
+        further.
+        """
         return await backup.backup(self._engine.store, path, self._clock.now())
 
     async def rekey(self) -> Rekeyed:
-        """Make the first key current and bring all that is stored under it, while runs go on.
+        """Encrypt all that is stored with the first of the `keys`, while runs go on.
 
         Once it has returned, the other keys can be dropped. If it is interrupted, call it again.
         """
         return await self._engine.store.rekey()
 
     async def doctor(self) -> Diagnosis:
-        """Examine the file and every run's record for damage. It changes nothing."""
+        """Examine the database and every run's record for damage. It changes nothing."""
         return await doctor.doctor(self._engine.store)
 
     @property

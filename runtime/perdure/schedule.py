@@ -22,21 +22,25 @@ _REASONS = {
 
 
 class Schedule:
-    """A schedule as it was when this handle was given out, or last paused or resumed it."""
+    """A handle on a schedule, from `runtime.schedule` or `runtime.schedules`.
+
+    Its attributes are as they were when it was given out, or after its last `pause` or `resume`.
+    """
 
     id: str
     agent: str
+    """The name of the agent that it starts."""
     cron: str | None
     every: float | None
-    """In seconds."""
+    """The interval in seconds, if it has no `cron`."""
     zone: str
     next_at: datetime | None
-    """None while it is paused."""
+    """The time of its next tick, or None while it is paused."""
     paused: bool
     skipped: int
     """How many ticks have started no run, because they overlapped one or were missed."""
     reason: Reason | None
-    """Why it starts nothing, if nobody asked for that: it is `restored` or `damaged`."""
+    """Why it starts nothing, if nobody paused it: it is `restored` from a backup, or `damaged`."""
 
     def __init__(self, engine: Engine, row: ScheduleRow) -> None:
         self._engine = engine
@@ -54,7 +58,7 @@ class Schedule:
         self._show(await schedules.resume(self._engine.here(), self.id))
 
     async def run_now(self, run_id: str | None = None) -> Run[Any]:
-        """Start a run beside the ticks, even in a pause. The same `run_id` again gives the same run."""
+        """Start a run now, even while it is paused. The same `run_id` again gives the same run."""
         return Run(self._engine, await schedules.run_now(self._engine.here(), self.id, run_id))
 
     async def delete(self) -> None:
@@ -69,3 +73,7 @@ class Schedule:
         )
         self.next_at = None if row.paused else moment(row.next_at)
         self.reason = _REASONS.get(row.reason or "") if timing else _REASONS["damaged"]
+
+
+def attributes(schedule: Schedule) -> dict[str, Any]:
+    return {name: getattr(schedule, name) for name in Schedule.__annotations__}

@@ -130,7 +130,7 @@ def _taking(
 
 
 class SyncRun(_Blocking[Run[Any]]):
-    """A `Run` whose methods block."""
+    """A `Run` for code with no event loop. It has the same methods, and they block."""
 
     def __repr__(self) -> str:
         return f"<SyncRun {self.id!r}>"
@@ -143,6 +143,7 @@ class SyncRun(_Blocking[Run[Any]]):
 
     @property
     def id(self) -> str:
+        """As `Run.id`."""
         return self._wrapped.id
 
     result = _blocking(Run.result)
@@ -189,7 +190,7 @@ class SyncRun(_Blocking[Run[Any]]):
 
 
 class SyncSchedule(_Blocking[Schedule]):
-    """A `Schedule` whose methods block."""
+    """A `Schedule` for code with no event loop. It has the same attributes and methods, and they block."""
 
     def __repr__(self) -> str:
         return f"<SyncSchedule {self.id!r}>"
@@ -216,6 +217,8 @@ def _giving_schedule(
 
 
 class SyncMemories(_Blocking[Memories]):
+    """`runtime.memory` for code with no event loop. It has the same methods, and they block."""
+
     put = _blocking(Memories.put)
     get = _blocking(Memories.get)
     delete = _blocking(Memories.delete)
@@ -223,7 +226,11 @@ class SyncMemories(_Blocking[Memories]):
 
 
 class SyncRuntime(_Blocking[Runtime]):
-    """A `Runtime` for a `with` block. It takes the same arguments, and any thread may use it."""
+    """A `Runtime` for code with no event loop, to use in a `with` block.
+
+    It takes the same arguments and has the same methods, which block. Runs execute on a thread of its own,
+    and any thread may use it.
+    """
 
     @_taking(Runtime)
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -238,13 +245,15 @@ class SyncRuntime(_Blocking[Runtime]):
 
     @property
     def memory(self) -> SyncMemories:
+        """As `Runtime.memory`."""
         return SyncMemories(self._loop, self._wrapped.memory)
 
     def listen(self, listener: Listener) -> Callable[[], None]:
+        """As `Runtime.listen`. The listener is called on the runtime's own thread."""
         return self._wrapped.listen(listener)
 
     def check(self, *, rehearse: bool = False) -> CheckReport:
-        """As `Runtime.check`: call it without entering the `with` block, and no run is touched."""
+        """As `Runtime.check`. Call it without entering the `with` block, so that no run is executed."""
         if self._loop.portal:
             return self._loop.call(self._wrapped.check, rehearse=rehearse)
         return asyncio.run(self._wrapped.check(rehearse=rehearse))
@@ -254,6 +263,7 @@ class SyncRuntime(_Blocking[Runtime]):
         return self._loop.call(self._wrapped.health) if self._loop.portal else asyncio.run(health(None))
 
     def schedules(self) -> builtins.list[SyncSchedule]:
+        """As `Runtime.schedules`."""
         return [SyncSchedule(self._loop, each) for each in self._loop.call(self._wrapped.schedules)]
 
     schedule = _giving_schedule(Runtime.schedule)

@@ -16,28 +16,32 @@ from perdure_storage.records import EventRow, RunRow, Usage
 
 
 class Event(Struct, frozen=True):
+    """One entry in a run's history. Its `kind`, such as `effect.started`, says what `data` holds."""
+
     run_id: str
     seq: int
+    """Its place in the run's history, from 1, with no gaps."""
     at: datetime
     kind: str
     data: dict[str, Any]
 
 
 class Chunk(Struct, frozen=True):
-    """Streamed output. With `superseded`, discard what that attempt of that effect has streamed.
-
-    `cursor` resumes `run.chunks()` right after this chunk. One from `ctx.emit` has `attempt` 0.
-    """
+    """A piece of a run's streamed output."""
 
     cursor: str
+    """Give it to `run.chunks(after=...)` to go on after this chunk."""
     effect_id: str
     attempt: int
+    """Which attempt of the call streamed it. It is 0 for a chunk from `ctx.emit`."""
     data: Any = None
     superseded: bool = False
+    """If true, discard what this attempt of this effect has streamed."""
     label: str | None = None
-    """A framework's id for the tool call that streamed it."""
+    """The model's id for the tool call that streamed it, under an adapter."""
     kind: Literal["text", "tool_call", "tool_result", "waiting", "end_of_turn"] = "text"
     run_id: str = ""
+    """The run that streamed it, which may be a descendant."""
 
 
 class _Previewed(Struct, frozen=True, kw_only=True):
@@ -48,16 +52,21 @@ class _Previewed(Struct, frozen=True, kw_only=True):
 
 
 class RunSummary(_Previewed, frozen=True):
+    """A run as `runtime.list` shows it."""
+
     id: str
     agent: str
     agent_version: int
     """0 until a worker has taken a run that was started by name."""
     status: Status
     reason: Reason | None
+    """Why it is not running."""
     step: str
     seq: int
+    """The `seq` of its latest event."""
     usage: Usage
     tags: dict[str, str]
+    """Its own tags, without those that it inherits."""
     parent: str | None
     forked_from: str | None
     created_at: datetime
@@ -65,8 +74,10 @@ class RunSummary(_Previewed, frozen=True):
 
 
 class Snapshot(RunSummary, frozen=True):
+    """A run at one moment: its summary, with its state and its result."""
+
     state: Any
-    """Typed if this runtime has the agent, and plain data if not."""
+    """As of the last checkpoint: typed if this runtime has the agent, and plain data if not."""
     restarts: int
     result: Any
     error: Failure | None
@@ -74,9 +85,11 @@ class Snapshot(RunSummary, frozen=True):
 
 
 class Page(Struct, frozen=True):
+    """One page of runs. Iterate over it, or use its `items`."""
+
     items: list[RunSummary]
     cursor: str | None
-    """Gives the next page, if there is one."""
+    """Give it to `runtime.list(cursor=...)` for the next page. It is None on the last."""
 
     def __iter__(self) -> Iterator[RunSummary]:
         return iter(self.items)
@@ -90,6 +103,8 @@ class Page(Struct, frozen=True):
 
 
 class Approval(Struct, frozen=True):
+    """The request for a call's approval, and what became of it."""
+
     request_id: str
     verdict: Verdict | None
     """None while the request is open."""
@@ -97,11 +112,13 @@ class Approval(Struct, frozen=True):
     note: str | None
     expires_at: datetime | None
     requested_arguments: dict[str, Any]
+    """What the step asked for, before any edit."""
     edited: bool
+    """Whether the approver changed the arguments."""
 
 
 class Effect(Struct, frozen=True):
-    """One call in the ledger. Its `id` is its idempotency key."""
+    """One call of a tool, as a run's ledger records it. Its `id` is its idempotency key."""
 
     id: str
     tool: str
@@ -112,23 +129,29 @@ class Effect(Struct, frozen=True):
     result: Any
     error: Failure | None
     effect: EffectClass
+    """The tool's effect class."""
     step: str
     key: str | None
+    """The key that `tool.keyed` gave it."""
     arguments_hash: str
     tool_version: str | None
     versions: dict[str, Any]
+    """What the tool kept with `call.record`, such as the model and its parameters."""
     external_id: str | None
+    """The other side's id for the call, from `call.record`."""
     started_at: datetime | None
     ended_at: datetime | None
     output: list[Any]
     """What its last attempt streamed, if that did not succeed."""
     approval: Approval | None
     reused_from: str | None
+    """The earlier write whose result it was given. Nothing was sent for it."""
     undoes: str | None
+    """For a compensation, the id of the write that it undoes."""
 
 
 class HumanRequest(Struct, frozen=True):
-    """A call to approve or a question to answer. `schema` describes the arguments or the answer."""
+    """A call that waits for a person's approval, or a question that waits for their answer."""
 
     id: str
     run_id: str
@@ -139,6 +162,7 @@ class HumanRequest(Struct, frozen=True):
     expires_at: datetime | None
     created_at: datetime
     schema: dict[str, Any]
+    """The JSON Schema of the call's arguments or of the answer, from which to build a form."""
     details: Any = None
     """The data that came with a question."""
     label: str | None = None
@@ -150,14 +174,17 @@ class HumanRequest(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    """A run has opened a `request`, has parked or has failed. `tags` are its own and inherited ones."""
+    """What the runtime's `notify` agent is given when a run asks a person, parks or fails."""
 
     kind: Literal["request", "parked", "failed"]
     run_id: str
     agent: str
     tags: dict[str, str]
+    """The run's own and inherited tags."""
     message: str
+    """What has happened, for a person to read."""
     request: HumanRequest | None = None
+    """What the run asks, if `kind` is `"request"`."""
 
 
 def moment(seconds: float) -> datetime:

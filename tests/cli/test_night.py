@@ -1,7 +1,7 @@
 """Find a stuck run, and fix it with the command that `explain` prints."""
 
 from cli.shop import Note, Order, refund, world
-from perdure.cli import steering
+from perdure.cli import reporting
 
 
 def advised(perdure, run_id, choice=0, **blanks):
@@ -137,7 +137,7 @@ def test_the_signal_that_is_awaited_is_named(perdure, worker):
 
 
 def test_a_signal_is_recorded_under_a_name_and_its_rejection_is_told(perdure, worker, monkeypatch):
-    monkeypatch.setattr(steering, "SETTLE_SECONDS", 60)
+    monkeypatch.setattr(reporting, "SETTLE_SECONDS", 60)
     run = worker().start("parcel", Note(), run_id="r")
     run.wait_idle()
     assert "Expected `object`, got `int`" in perdure("send r delivered 5").err

@@ -86,11 +86,17 @@ class AgentCode:
 
 
 class Agent(Generic[State, Result]):
-    """A kind of run. Its state is a msgspec Struct, a dataclass or a pydantic model.
+    """A kind of run, made of a state and the steps that work on it.
 
-    `version` is the version of its code and state. `versions` names whatever else decides how it
-    behaves, such as a prompt or a policy, and is recorded with each run. `queue` limits its runs
-    in the whole database.
+    - `name` is what its runs are stored under.
+    - `state_type` is a dataclass, a pydantic model or a msgspec `Struct`, and `result_type` is the type of
+      what `Done` is given.
+    - `version` is the version of its code and state. When you raise it, add a `migrate`.
+    - `restart` says how often a run restarts when a step raises.
+    - `max_active` is the most of its runs that one runtime executes at once.
+    - `versions` names whatever else decides how it behaves, such as a prompt, and is recorded with each
+      run.
+    - `queue` is a shared `Limit` on its runs in the whole database.
     """
 
     @overload
@@ -158,10 +164,12 @@ class Agent(Generic[State, Result]):
 
     @property
     def name(self) -> str:
+        """The name that its runs are stored under."""
         return self._code.name
 
     @property
     def version(self) -> int:
+        """The version of its code and state."""
         return self._code.version
 
     @overload
@@ -170,7 +178,11 @@ class Agent(Generic[State, Result]):
     def step(self, /, *, name: str | None = None, start: bool = False) -> Callable[[F], F]: ...
 
     def step(self, function: Any = None, /, *, name: str | None = None, start: bool = False) -> Any:
-        """Add a step, `async (ctx)`. A run starts at the first one, unless another has `start=True`."""
+        """Add a step: an `async def` that takes `ctx`, and returns the next step, `Done` or `Fail`.
+
+        A run starts at the first step that was added, unless another has `start=True`. `name` is what the
+        step is stored under, by default the function's name.
+        """
 
         def decorate(function: Step) -> Step:
             code = self._code
@@ -188,38 +200,47 @@ class Agent(Generic[State, Result]):
         return decorate if function is None else decorate(function)
 
     def on_resume(self, function: F) -> F:
-        """Run `async (ctx)` before a step is re-entered. It returns None, a step to replan, or an end."""
+        """Set an `async def` that takes `ctx`, to run before a step is entered again after a wait or a crash.
+
+        Its reads are fetched anew, so it can see whether the world has changed. It returns None to go on, a
+        step to go there instead, or `Done` or `Fail`.
+        """
         return self._hook("on_resume", function, "ctx")
 
     def on_interrupt(self, function: F) -> F:
-        """Run `async (ctx, payload)` after `run.interrupt()`, to say where the run goes next."""
+        """Set an `async def` that takes `(ctx, payload)`, to say where a run goes after `run.interrupt()`."""
         return self._hook("on_interrupt", function, "ctx", "payload")
 
     def success(self, name: str, *, otherwise: Step | str | None = None) -> Callable[[F], F]:
-        """Add a check, `async (ctx, result) -> bool`, that `Done` must pass.
+        """Add a check that a result must pass: an `async def` from `(ctx, result)` to a bool.
 
-        If it does not, the run goes to the step `otherwise`, or fails if there is none.
+        If it returns false, the run goes to the step `otherwise`, or fails if there is none.
         """
 
         def decorate(function: F) -> F:
             _require_async(function, "A success check", "ctx", "result")
             if checked_name(name, "A success check's name") in self._code.checks:
-                raise ValueError(f"Agent {self.name!r} already has a success check {name!r}.")
+                raise ValueError(f"Agent {self.name!r} already has a success check {name!r}. Rename one.")
             self._code.checks[name] = Check(function, otherwise)
             return function
 
         return decorate
 
     def migrate(self, *, from_version: int, steps: Mapping[str, str] | None = None) -> Callable[[M], M]:
-        """Add a function, dict to dict, that takes a state from `from_version` to the next one.
+        """Add a function, dict to dict, that takes a stored state from `from_version` to the next version.
 
-        The next one is the next version that has a migration, or else this agent's. `steps`
-        maps the names of steps that were renamed.
+        That is the next version that has a migration, or else this agent's. `steps` maps the old names of
+        renamed steps to their new ones.
         """
         require_count(from_version, "from_version")
-        if from_version >= self.version or from_version in self._code.migrations:
+        if from_version >= self.version:
             raise ValueError(
-                f"{self!r} takes one migration from each earlier version, so not from {from_version}."
+                f"A migration leads from an earlier version, and agent {self.name!r} is at version"
+                f" {self.version}. To migrate from {from_version}, give it version={from_version + 1}."
+            )
+        if from_version in self._code.migrations:
+            raise ValueError(
+                f"Agent {self.name!r} already has a migration from version {from_version}. Keep only one."
             )
 
         def decorate(function: M) -> M:
@@ -231,7 +252,7 @@ class Agent(Generic[State, Result]):
     def _hook(self, name: str, function: F, *parameters: str) -> F:
         _require_async(function, name, *parameters)
         if name in self._code.hooks:
-            raise ValueError(f"Agent {self.name!r} already has an {name} hook.")
+            raise ValueError(f"Agent {self.name!r} already has an {name} hook. Keep only one.")
         self._code.hooks[name] = function
         return function
 

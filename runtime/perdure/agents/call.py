@@ -26,7 +26,7 @@ class Reporter(Protocol):
 
 
 class Call(Generic[Deps]):
-    """One attempt at a call. A tool gets it by annotating its first parameter with `Call`."""
+    """One attempt at a call of a tool. To get it, annotate the tool's first parameter with `Call`."""
 
     __slots__ = ("_deps", "_reporter", "_store", "attempt", "idempotency_key", "run_id", "undoes")
 
@@ -43,7 +43,7 @@ class Call(Generic[Deps]):
         self.idempotency_key = idempotency_key
         """The effect's id: the same on every attempt, and unique across runs and databases."""
         self.attempt = attempt
-        """From 1."""
+        """Which attempt this is, from 1."""
         self.run_id = run_id
         self.undoes = undoes
         """In a compensation, the idempotency key of the write that it undoes."""
@@ -53,10 +53,14 @@ class Call(Generic[Deps]):
 
     @property
     def deps(self) -> Deps:
+        """The runtime's `deps`: your live clients and connections."""
         return self._deps
 
     def charge(self, *, tokens: int = 0, cost_usd: float | None = 0.0) -> None:
-        """Count spending against the run's budget, even if the call fails. None is an unknown cost."""
+        """Count spending against the run's budget, even if the call then fails.
+
+        `cost_usd=None` says that there was a cost, and that it is not known.
+        """
         cost = float(cost_usd or 0)
         if not isinstance(tokens, int) or not 0 <= tokens < 2**40 or not 0 <= cost < math.inf:
             raise InvalidValue(
@@ -66,13 +70,17 @@ class Call(Generic[Deps]):
             self._reporter.note(Usage(0, 0, int(tokens), cost, int(cost_usd is None)), None, {})
 
     def emit(self, chunk: object) -> None:
-        """Stream a piece of output to whoever follows the run."""
+        """Stream a piece of output, as plain data, to `run.chunks()`. It works from any thread."""
         data = plain(chunk, "chunk")
         if self._reporter:
             self._reporter.emit(data)
 
     def record(self, *, external_id: object = None, **versions: object) -> None:
-        """Keep in the ledger the other side's id for this call, and the model, prompt or parameters used."""
+        """Keep facts about this call in the ledger.
+
+        `external_id` is the other side's id for it. Each other keyword names something that it used, such
+        as `model=` or `prompt=`.
+        """
         stored = {name: Raw(plain(version, name)) for name, version in versions.items()}
         if self._reporter:
             self._reporter.note(None, remark(external_id), stored)

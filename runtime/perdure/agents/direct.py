@@ -26,7 +26,7 @@ async def call_unrecorded(code: ToolCode, args: tuple[Any, ...], kwargs: Mapping
 
 
 def _refusal(code: ToolCode, *, in_tool: bool) -> str:
-    what = f"{code.name} {'needs approval' if code.effect == 'read' else 'changes the world'}"
+    what = f"{code.name} {'needs approval' if code.effect == 'read' else 'is a write'}"
     if in_tool:
         return (
             f"{what}, so another tool cannot call it: a retry of the outer call would repeat it."

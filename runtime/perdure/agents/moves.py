@@ -7,14 +7,14 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    """End the run with a result, if its success checks agree."""
+    """Return it from a step to end the run with a `result`, if the agent's success checks pass."""
 
     result: Any = None
 
 
 @dataclass(frozen=True, slots=True)
 class Fail:
-    """End the run as failed."""
+    """Return it from a step or a workflow to end the run as failed, for this `reason`."""
 
     reason: str
 

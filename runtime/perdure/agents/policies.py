@@ -1,4 +1,4 @@
-"""How often a tool is tried, and how fast."""
+"""The options that govern calls: when one is tried again, how many may start, and who may approve."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -13,15 +13,16 @@ from perdure_storage.records import Quota
 
 def require_count(value: Any, name: str) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}.")
 
 
 @dataclass(frozen=True)
 class Retry:
-    """Try a call up to `attempts` times in all, if it fails with one of `on`.
+    """Try a call up to `attempts` times in all, if it fails with one of the exceptions in `on`.
 
-    An error with a `retry_after` attribute sets the least delay. For a write, only an attempt
-    that raised `NotApplied` has failed; `on` is matched against that and against its cause.
+    `backoff` sets the delay between attempts, and an error with a `retry_after` attribute sets the least
+    delay. A write is tried again only after `NotApplied`, and `on` is matched against that and against its
+    cause.
     """
 
     attempts: int = 3
@@ -34,7 +35,7 @@ class Retry:
         as_backoff(self.backoff)
         for type_ in self.on if isinstance(self.on, tuple) else (self.on,):
             if not (isinstance(type_, type) and issubclass(type_, BaseException)):
-                raise TypeError(f"on= takes an exception class or a tuple of them, not {self.on!r}")
+                raise TypeError(f"on= takes an exception class or a tuple of them, not {self.on!r}.")
 
 
 def retries(retry: Retry, error: BaseException) -> bool:
@@ -56,11 +57,13 @@ def retry_delay(retry: Retry, attempt: int, error: BaseException) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Limit:
-    """At most `calls` starts in any `per` seconds, and `concurrent` calls at once.
+    """At most `calls` starts in any `per` seconds, and at most `concurrent` calls at once.
 
-    Tools that are given the same object share it, and each runtime counts for itself. With `shared`
-    it is counted in the database, over every worker that uses that name. `each` names a tag, and
-    gives each of its values a limit of its own. The values of the tag `fair_by` take turns.
+    Tools that are given the same object share it, and each runtime counts for itself.
+
+    - `shared` is a name under which it is counted in the database, over every worker that uses that name.
+    - `each` names a tag, and gives each of the tag's values a limit of its own.
+    - `fair_by` names a tag whose values take turns.
     """
 
     calls: int | None = None
@@ -73,7 +76,7 @@ class Limit:
 
     def __post_init__(self) -> None:
         if self.calls is None and self.concurrent is None:
-            raise ValueError("A Limit needs calls=, concurrent= or both")
+            raise ValueError("A Limit needs calls=, concurrent= or both.")
         for name in ("calls", "concurrent"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name)

@@ -16,7 +16,7 @@ calling: contextvars.ContextVar[Call[Any] | None] = contextvars.ContextVar("call
 
 
 def current_call() -> Call[Any]:
-    """The running tool's `Call`, for code that is not handed it."""
+    """The running tool's `Call`, for code that is not handed it. Outside a tool it raises `RuntimeError`."""
     if (call := calling.get()) is None:
         where = "This is a step: use current_context()." if current.get() else "This code is outside any run."
         raise RuntimeError(f"current_call() works only in a tool that a run has called. {where}")

@@ -44,10 +44,12 @@ class Tool(Generic[P, R]):
 
     @property
     def name(self) -> str:
+        """The name that its calls are stored under."""
         return self._code.name
 
     @property
     def effect(self) -> EffectClass:
+        """Its effect class: `"read"`, `"idempotent"` or `"write"`."""
         return self._code.effect
 
     @property
@@ -61,15 +63,23 @@ class Tool(Generic[P, R]):
         return self._code.signature.schema
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Typed arguments from plain data, such as a model wrote, or `InvalidValue`."""
+        """Turn plain data, such as a model wrote, into typed arguments, or raise `InvalidValue`."""
         return self._code.signature.parse(arguments)
 
     def keyed(self, key: str) -> "Tool[P, R]":
-        """The tool for one call that `key` identifies within its visit, whatever its arguments."""
+        """The same tool, for a call that is identified by `key` and not by its arguments.
+
+        Use it when the arguments may differ each time that the step is entered. Until the next checkpoint,
+        the first outcome under that key stands.
+        """
         return Tool(self._code, checked_name(key, "A call's key"))
 
     def reconcile(self, function: F) -> F:
-        """Say how to find out whether an attempt happened: return its result, or raise `NotApplied`."""
+        """Set the function that finds out whether an attempt of unknown outcome happened.
+
+        It takes the tool's arguments. It returns the result if the attempt happened, and raises
+        `NotApplied` if it did not.
+        """
         self._require_writing("reconcile")
         self._code.reconcile = self._code.companion(function)
         return function
@@ -83,13 +93,14 @@ class Tool(Generic[P, R]):
     ) -> "Callable[[Callable[..., Any]], Tool[..., Any]]": ...
 
     def compensate(self, function: Any = None, /, *, effect: Any = "write", retry: Any = None) -> Any:
-        """Say how a rollback undoes a call. The function gets the `Call`, the result, then the arguments.
+        """Set the function with which a rollback undoes a call.
 
-        It becomes a tool itself, so it can be idempotent or have its own `reconcile`.
+        It takes the `Call`, the call's result and then its arguments. It becomes a tool itself, so it can
+        be idempotent or have its own `reconcile`.
         """
         self._require_writing("compensate")
         if _checked_effect(effect) == "read":
-            raise ValueError('A compensation changes the world: its effect is "write" or "idempotent".')
+            raise ValueError('A compensation cannot be a read. Give it effect="write" or "idempotent".')
 
         def decorate(function: Callable[..., Any]) -> Tool[..., Any]:
             code = self._code
@@ -107,7 +118,10 @@ class Tool(Generic[P, R]):
 
     def _require_writing(self, what: str) -> None:
         if self.effect == "read":
-            raise TypeError(f"{self.name} is a read, so there is nothing to {what}. Is it really a write?")
+            raise TypeError(
+                f"{self.name} is a read, so there is nothing to {what}. If it changes something, leave out"
+                ' its effect="read".'
+            )
 
 
 def code_of(tool: Tool[..., Any]) -> ToolCode:
@@ -171,13 +185,24 @@ def tool(
     approvers: str | None = None,
     once: Callable[..., object] | None = None,
 ) -> Any:
-    """Make a function, async or sync, into a tool.
+    """Make a function, async or not, into a tool, whose calls are recorded.
 
-    `effect` says what to do when an attempt's outcome is unknown: a "read" runs again, an
-    "idempotent" call runs again with the same key, and a "write" is reconciled or parks the run.
-    `not_applied` gives the exception types, or a predicate over the exception, that prove that
-    an attempt changed nothing. They act as `NotApplied`. `approvers` is the role that may approve it.
-    `once`, a function over its parameters, gives a key for which it is made once in the whole database.
+    - `effect` says what to do when an attempt's outcome is unknown. A `"read"` runs again. An
+      `"idempotent"` call runs again with the same key. A `"write"` is reconciled, or else parks the run for
+      a person.
+    - `name` is what its calls are stored under, by default the function's name. `version` is recorded with
+      each call.
+    - `retry` says how often to try a call, and `timeout` bounds one attempt.
+    - `not_applied` gives the exception classes, or a predicate over the exception, that prove that an
+      attempt changed nothing. They act as `NotApplied`.
+    - `settle` is how long a request may still be on its way. A `reconcile` that finds nothing is believed
+      only after that.
+    - `approval` makes a call wait for a person: always, or when a predicate over its parameters says so.
+      `approvers` is the role that may decide, and `approval_ttl` the longest time from asking to sending.
+    - `limit` bounds how many calls start, or run at once.
+    - `fresh` makes a read run again when its step is entered again.
+    - `once` is a function from its parameters to a key. The write is made once for each key, in the whole
+      database.
     """
     _checked_effect(effect)
     if fresh and effect != "read":

@@ -85,10 +85,10 @@ class _Options(TypedDict, total=False):
 
 
 class Workflow(Agent[Mapping[str, Any], R], Generic[P, R]):
-    """An agent whose state is a function's arguments, and whose result is what that returns.
+    """An agent of one step, whose state is a function's arguments and whose result is what that returns.
 
-    Make one with `@workflow`. Like any step, the function is entered again from its top after a
-    crash or a wait, and gets back the recorded outcome of each tool that it awaits.
+    Make one with `@workflow`. After a crash or a wait, the function runs again from its top, and each tool
+    that it has awaited before gives its recorded outcome.
     """
 
     def __init__(
@@ -137,7 +137,10 @@ class Workflow(Agent[Mapping[str, Any], R], Generic[P, R]):
         )
 
     def continue_with(self, /, *args: P.args, **kwargs: P.kwargs) -> NoReturn:
-        """Checkpoint, and start the function again with these arguments. So a loop can last for ever."""
+        """Save a checkpoint, and start the function again with these arguments. It never returns.
+
+        Use it in place of a long loop. After a crash, the run goes on from the latest such call.
+        """
         if step_context() is None or _running.get() is not self:
             raise RuntimeError(
                 f"continue_with() works only in a run of {self.name} itself, and not in a tool or a hook."
@@ -180,7 +183,12 @@ def workflow(function: Callable[P, Awaitable[R]], /) -> Workflow[P, R]: ...
 @overload
 def workflow(*, name: str | None = None, **options: Unpack[_Options]) -> _Decorator: ...
 def workflow(function: Any = None, /, *, name: str | None = None, **options: Unpack[_Options]) -> Any:
-    """Make an async function durable. It takes `name=`, and the options of `Agent`."""
+    """Make an async function durable, so that its runs survive a crash.
+
+    Start it with `runtime.start(function.bind(...))`, or await it in another workflow to run it as a child.
+    `name` is what its runs are stored under, by default the function's name. The other options are those of
+    `Agent`.
+    """
     local_names = sys._getframe(1).f_locals  # Where annotations that are strings are looked up.
 
     def decorate(function: Callable[..., Awaitable[Any]]) -> Workflow[..., Any]:

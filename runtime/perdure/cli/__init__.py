@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from perdure import PerdureError
-from perdure.cli import keeping, output, reading, running, schedules, steering  # noqa: F401 (for their commands)
+from perdure.cli import deciding, keeping, output, reading, running, schedules, steering  # noqa: F401 (commands)
 from perdure.cli.app import app
 from perdure.cli.exits import Code, code_for
 from perdure.cli.wording import complaint

@@ -17,7 +17,13 @@ from perdure.frontend import shown
 P = ParamSpec("P")
 Command = Callable[P, Coroutine[Any, Any, int | None]]
 
-GROUPS = ("Run", "Read", "Steer", "Keep")
+GROUPS = {
+    "Run": "Run agents",
+    "Read": "Look at runs",
+    "Steer": "Change a run",
+    "Keep": "Look after the database",
+}
+"""The headings in the help."""
 _NO_OPTION = re.compile(r"-[\d.]|-+\s")
 """How a negative number starts, or text that begins with a dash."""
 _ONCE = {"--agent", "--version", "--parent", "--forked-from", "--input", "--arguments", "--state", "--result"}
@@ -26,10 +32,11 @@ _ONCE = {"--agent", "--version", "--parent", "--forked-from", "--input", "--argu
 
 class _Commands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for group in GROUPS:
+        for group, heading in GROUPS.items():
             members = {name: c for name, c in self.commands.items() if vars(c)["rich_help_panel"] == group}
-            with formatter.section(group):
-                formatter.write_dl([(f"{name:<11}", c.help or "") for name, c in members.items()])
+            with formatter.section(heading):
+                summaries = {name: (c.help or "").partition("\n")[0] for name, c in members.items()}
+                formatter.write_dl([(f"{name:<11}", summary) for name, summary in summaries.items()])
 
 
 class _Command(TyperCommand):
@@ -80,7 +87,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Deps = Annotated[
     str | None,
-    typer.Option(metavar="MODULE:NAME", help="The deps: an object, a function or a context manager."),
+    typer.Option(
+        metavar="MODULE:NAME",
+        help="What steps and tools get as `deps`: an object, or a function or context manager that gives it.",
+    ),
 ]
 Agents = Annotated[
     list[str],
@@ -102,7 +112,7 @@ def perdure(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """See and steer durable agent runs.
+    """Run agents that survive crashes, and look at and change their runs.
 
     When a run is stuck, find it with `perdure list --stuck`. Then `perdure explain RUN` prints the command
     that moves it on.

@@ -20,13 +20,20 @@ def _age(help: str) -> object:
 async def check(
     targets: Agents,
     rehearse: Annotated[
-        bool, typer.Option("--rehearse", help="Also enter each run's step, to see whether it would diverge.")
+        bool,
+        typer.Option(
+            "--rehearse",
+            help="Also run each run's step, with no tool run, to see that it still asks for the same writes.",
+        ),
     ] = False,
     deps: Deps = None,
     db: Database = "",
     json: Json = False,
 ) -> int:
-    """Say whether this code can take the unfinished runs and schedules. It changes nothing."""
+    """Say whether this code could continue the unfinished runs and schedules.
+
+    Run it before a deploy. It changes nothing, and exits with 1 if it finds a problem.
+    """
     db, agents = required(db), loading.agents(targets)
     async with loading.deps(deps) as provided:
         report = await hosting.checked(db, agents=agents, deps=provided, create=False).check(
@@ -51,15 +58,18 @@ async def check(
 
 @command("Keep")
 async def prune(
-    runs: Annotated[str | None, _age("Remove runs that ended this long ago, such as 30d.")] = None,
-    payloads: Annotated[str | None, _age("Blank their states, arguments and results.")] = None,
-    artifacts: Annotated[str | None, _age("Remove their artifacts' content.")] = None,
+    runs: Annotated[str | None, _age("Remove the runs that ended this long ago.")] = None,
+    payloads: Annotated[str | None, _age("Remove only their states, arguments and results.")] = None,
+    artifacts: Annotated[str | None, _age("Remove only their artifacts' content.")] = None,
     ids: Annotated[str | None, _age("Let the id of a run removed this long ago be used again.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
     db: Database = "",
     json: Json = False,
 ) -> None:
-    """Discard what ended runs hold, past an age."""
+    """Remove old runs that have ended, or some of their data.
+
+    An AGE is a number and a unit, such as 12h or 30d.
+    """
     typed = {"runs": runs, "payloads": payloads, "artifacts": artifacts, "ids": ids}
     ages = {name: inputs.duration(age, f"--{name}") for name, age in typed.items() if age is not None}
     if not ages:
@@ -78,7 +88,10 @@ async def prune(
     }
     output.say(f"{'Would remove' if dry_run else 'Removed'} {' and '.join(parts[name] for name in ages)}.")
     if pruned.spared:
-        output.say(f"Spared {count(pruned.spared, 'run')} that a live run, a fork or an unknown write needs.")
+        output.say(
+            f"Spared {count(pruned.spared, 'run')}. Each is needed by a live run or a fork, or has a write"
+            " of unknown outcome."
+        )
     return None
 
 
@@ -88,9 +101,11 @@ async def erase(
     tag: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Or the runs that have all these tags.")
     ] = None,
-    memory: Annotated[list[str] | None, typer.Option(metavar="SCOPE", help="A memory scope.")] = None,
+    memory: Annotated[
+        list[str] | None, typer.Option(metavar="SCOPE", help="Also remove this scope's memories.")
+    ] = None,
     free_ids: Annotated[
-        bool, typer.Option("--free-ids", help="Let their ids and business keys be used again.")
+        bool, typer.Option("--free-ids", help="Let their ids and once= keys be used again.")
     ] = False,
     compact: Annotated[
         bool, typer.Option("--compact", help="Also rewrite a large SQLite file. Runs wait meanwhile.")
@@ -99,7 +114,10 @@ async def erase(
     db: Database = "",
     json: Json = False,
 ) -> int:
-    """Cancel and remove someone's runs, schedules and memories. It fails if a run is kept."""
+    """Cancel and remove someone's runs, schedules and memories.
+
+    It lists any run that had to stay, and then exits with 1. If it is interrupted, run it again.
+    """
     async with client(db) as runtime:
         tags = await filters.tags(runtime, tag)
         report = await runtime.erase(
@@ -139,7 +157,7 @@ async def backup(
 
 @command("Keep")
 async def doctor(db: Database = "", json: Json = False) -> int:
-    """Verify the file, each run's events, and the artifacts. It changes nothing."""
+    """Look for damage in the database and in each run's record. It changes nothing."""
     async with client(db) as runtime:
         found = await runtime.doctor()
     if json:
@@ -158,7 +176,7 @@ async def doctor(db: Database = "", json: Json = False) -> int:
 
 @command("Keep")
 async def health(db: Database = "", json: Json = False) -> int:
-    """Say whether work is getting done, with an exit code for a probe."""
+    """Say whether work is getting done, and exit with 1 if it is not."""
     async with client(db) as runtime:
         found = await runtime.health()
         # Printed before closing, which may have to wait for the lock that has just been reported.
@@ -176,7 +194,10 @@ async def health(db: Database = "", json: Json = False) -> int:
 
 @command("Keep")
 async def keygen() -> None:
-    """Print a new encryption key, for PERDURE_KEYS. Without it, what it encrypts is lost."""
+    """Print a new encryption key, for PERDURE_KEYS.
+
+    Keep it safe: data that it encrypts cannot be read without it.
+    """
     print(generate_key())
 
 
@@ -202,7 +223,10 @@ async def copy(
     url: Annotated[str, typer.Argument(metavar="URL", help="An empty postgresql:// database or schema.")],
     json: Json = False,
 ) -> None:
-    """Move every run from SQLite to PostgreSQL, verify the copy, and seal the file."""
+    """Move every run from SQLite to PostgreSQL, and verify the copy.
+
+    The file is then sealed: it can no longer be written, so no run goes on in both places.
+    """
     copied = await transfer.copy(required(source), required(url))
     if json:
         return output.data({"runs": copied.runs, **output.members(copied)})

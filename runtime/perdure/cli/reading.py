@@ -35,14 +35,20 @@ async def list_runs(
         typer.Option("--status", "-s", metavar="STATUS", help=f"One or more of: {', '.join(Status)}."),
     ] = None,
     stuck: Annotated[
-        bool, typer.Option("--stuck", help="Only runs that need attention, have failed, or are in doubt.")
+        bool,
+        typer.Option(
+            "--stuck", help="Only runs that need attention, have failed, or have a write of unknown outcome."
+        ),
     ] = False,
     in_doubt: Annotated[
         bool, typer.Option("--in-doubt", help="Only runs with a write of unknown outcome, ended ones too.")
     ] = False,
     search: Annotated[
         str | None,
-        typer.Option(metavar="WORDS", help="Only runs with words that start so, in their id, tags or input."),
+        typer.Option(
+            metavar="WORDS",
+            help="Only runs with these words, or starts of words, in their id, tags or input.",
+        ),
     ] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
     version: Annotated[
@@ -50,10 +56,13 @@ async def list_runs(
     ] = None,
     parent: Annotated[str | None, typer.Option(metavar="RUN", help="Only this run's children.")] = None,
     forked_from: Annotated[str | None, typer.Option(metavar="RUN", help="Only this run's forks.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only with this tag.")] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only runs with this tag.")
+    ] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, metavar="N", help="Runs on a page.")] = 50,
     cursor: Annotated[
-        str | None, typer.Option("--cursor", metavar="CURSOR", help="Where the page before ended.")
+        str | None,
+        typer.Option("--cursor", metavar="CURSOR", help="Show the next page. The one before prints this."),
     ] = None,
     db: Database = "",
     json: Json = False,
@@ -95,7 +104,10 @@ async def list_runs(
     for name in sorted({run.agent for run in others if run.status in _AT_WORK} - served):
         output.remark(f"No worker for agent {name!r} is up, so its runs are standing still.", "yellow")
     if stuck and any(run.status in (Status.COMPLETED, Status.CANCELLED) for run in page) and not status:
-        output.remark("A run that has ended is listed for a write of unknown outcome. Explain it.", "yellow")
+        output.remark(
+            "A run that has ended is listed if it has a write of unknown outcome. See `perdure explain RUN`.",
+            "yellow",
+        )
     if page.cursor:
         output.remark(f"There are more: add --cursor {page.cursor}", "dim")
 
@@ -159,7 +171,9 @@ async def explain(run_id: RunId, db: Database = "", json: Json = False) -> None:
 @command("Read")
 async def events(
     run_id: RunId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Print new ones too, until it ends.")
+    ] = False,
     after: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Start after this event.")] = 0,
     db: Database = "",
     json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
@@ -204,7 +218,7 @@ def _outcome(effect: Effect) -> str:
 
 @command("Read")
 async def checkpoints(run_id: RunId, db: Database = "", json: Json = False) -> None:
-    """List the points that a run can be compared at, forked from or rolled back to."""
+    """List the points at which a run's state was saved, for `diff`, `fork` and `rollback`."""
     async with opened(db, run_id) as run:
         found = await run.checkpoints()
     if json:

@@ -21,14 +21,14 @@ from perdure import (
     Status,
     StorageError,
 )
-from perdure.cli import hosting, inputs, loading, narration, output, steering
+from perdure.cli import hosting, inputs, loading, narration, options, output
 from perdure.cli.app import Agents, Database, Deps, app, client, command, required
 from perdure.cli.attending import Attendant
 from perdure.cli.exits import code_of
 from perdure.frontend import is_address, shown
 
 Grace = Annotated[
-    float, typer.Option(min=0, metavar="SECONDS", help="What calls in flight get after a stop signal.")
+    float, typer.Option(min=0, metavar="SECONDS", help="How long calls in flight get after a stop signal.")
 ]
 Otel = Annotated[bool, typer.Option("--otel", help="Report to OpenTelemetry's global providers.")]
 
@@ -38,18 +38,23 @@ async def run_agent(
     target: Annotated[str, typer.Argument(metavar="AGENT", help="module:agent or file.py:agent.")],
     state: Annotated[
         str | None,
-        typer.Option("--input", "-i", metavar="JSON", help="The first state: JSON, a file, or - for stdin."),
+        typer.Option(
+            "--input",
+            "-i",
+            metavar="JSON",
+            help="A workflow's arguments by name, or an agent's first state: JSON, a file, or - for stdin.",
+        ),
     ] = None,
     run_id: Annotated[
         str | None, typer.Option("--id", metavar="RUN", help="The run's id. An existing run goes on.")
     ] = None,
     goal: Annotated[str | None, typer.Option(metavar="TEXT", help="What the run is for.")] = None,
     tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Tag the run.")] = None,
-    steps: steering.Steps = None,
-    tool_calls: steering.ToolCalls = None,
-    tokens: steering.Tokens = None,
-    cost_usd: steering.Cost = None,
-    deadline: steering.Deadline = None,
+    steps: options.Steps = None,
+    tool_calls: options.ToolCalls = None,
+    tokens: options.Tokens = None,
+    cost_usd: options.Cost = None,
+    deadline: options.Deadline = None,
     deps: Deps = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Stay until the run ends, whatever it waits for.")
@@ -57,15 +62,15 @@ async def run_agent(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
     grace: Grace = 5.0,
     otel: Otel = False,
-    by: steering.By = None,
-    roles: steering.Roles = None,
+    by: options.By = None,
+    roles: options.Roles = None,
     db: Database = "",
     json: Annotated[bool, typer.Option("--json", help="Print the run's snapshot, not its result.")] = False,
 ) -> int:
     """Run an agent here, with live progress, and print its result."""
     agent, agents = loading.agent_among_others(target)
     first = None if state is None else inputs.record(state, "--input")
-    budget = steering.limited(
+    budget = options.limited(
         None, deadline, steps=steps, tool_calls=tool_calls, tokens=tokens, cost_usd=cost_usd
     )
     id_, tags = uuid.uuid4().hex[:16] if run_id is None else run_id, inputs.tags(tag)
@@ -99,7 +104,7 @@ async def run_agent(
                 if progress:
                     output.remark(f"Run {id_} in {shown(db)}" + ", a new database" * new, "bold")
                 attendant = Attendant(db, runtime, run, progress, found.seq if found else 0)
-                now = await attendant.attend(wait, steering.person(by), roles or ())
+                now = await attendant.attend(wait, options.person(by), roles or ())
     except hosting.Stopped as stopped:
         output.remark(f"Run {id_} is safe. To go on, repeat this command with --id {id_}")
         return stopped.code
@@ -133,7 +138,8 @@ async def worker(
     notify: Annotated[
         str | None,
         typer.Option(
-            metavar="MODULE:AGENT", help="Run this with a notice of each request, park and failure."
+            metavar="MODULE:AGENT",
+            help="Run this agent whenever a run asks a person, needs attention or fails.",
         ),
     ] = None,
     create: Annotated[bool, typer.Option("--create", help="Create the database if it is missing.")] = False,
@@ -141,23 +147,25 @@ async def worker(
         int, typer.Option(min=1, metavar="N", help="The most runs to execute at once.")
     ] = 1000,
     grace: Grace = 5.0,
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option()] = "info",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(help="The least serious events to log.")
+    ] = "info",
     otel: Otel = False,
     db: Database = "",
     json: Annotated[bool, typer.Option("--json", help="Log lines of JSON.")] = False,
 ) -> None:
     """Execute these agents' runs until SIGINT or SIGTERM."""
     agents, log = loading.agents(targets), logging.getLogger("perdure.worker")
-    options = {"agents": agents, "max_active": max_active, "shutdown_grace": grace, "create": create}
+    settings = {"agents": agents, "max_active": max_active, "shutdown_grace": grace, "create": create}
     if notify is not None:
-        options["notify"], _ = loading.agent_among_others(notify)
+        settings["notify"], _ = loading.agent_among_others(notify)
 
     def stopping() -> None:
         log.info("worker.stopping", extra={"grace_seconds": grace})
 
     with hosting.logged(logging.getLevelNamesMapping()[log_level.upper()], json):
         try:
-            async with hosting.hosted(required(db), deps, otel, stopping, **options):
+            async with hosting.hosted(required(db), deps, otel, stopping, **settings):
                 names = sorted({agent.name for agent in agents})
                 log.info("worker.started", extra={"agents": names, "database": shown(db)})
                 await asyncio.Event().wait()
@@ -172,7 +180,7 @@ async def worker(
 @command("Run")
 async def ui(
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="On loopback. 0 picks one.")
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port on 127.0.0.1. 0 picks a free one.")
     ] = 8765,
     read_only: Annotated[bool, typer.Option("--read-only", help="Allow no change to any run.")] = False,
     db: Database = "",

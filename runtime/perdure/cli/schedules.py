@@ -1,6 +1,6 @@
 """The command for schedules."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -8,9 +8,7 @@ from perdure import InvalidValue, NotFound, Schedule
 from perdure.cli import output, wording
 from perdure.cli.app import Database, Json, client, command
 from perdure.cli.output import Column
-from perdure.frontend import choices
-
-_FIELDS = ("id", "agent", "cron", "every", "zone", "next_at", "paused", "skipped", "reason")
+from perdure.frontend import choices, schedule_attributes
 
 
 @command("Steer")
@@ -58,7 +56,7 @@ async def schedules(
                 said, shown = f"Started run {run.id}.", await run.snapshot() if json else None
         served = any(schedule.agent in worker.agents for worker in await runtime.workers())
     if json:
-        return output.data(shown or _members(schedule))
+        return output.data(shown or schedule_attributes(schedule))
     output.say(said)
     if action in ("run-now", "resume") and not served:
         output.remark(f"No worker for agent {schedule.agent!r} is up. Nothing runs until one is.", "yellow")
@@ -67,7 +65,7 @@ async def schedules(
 
 def _list(found: list[Schedule], json: bool) -> None:
     if json:
-        return output.data([_members(each) for each in found])
+        return output.data([schedule_attributes(each) for each in found])
     output.table(
         [
             *(Column("Schedule"), Column("Agent", spare=2), Column("When"), Column("Zone", spare=1)),
@@ -86,7 +84,3 @@ def _list(found: list[Schedule], json: bool) -> None:
     for reason in dict.fromkeys(each.reason for each in found if each.reason):
         output.remark(f"{reason.code}: {reason.message}", "yellow")
     return None
-
-
-def _members(schedule: Schedule) -> dict[str, Any]:
-    return {name: getattr(schedule, name) for name in _FIELDS}

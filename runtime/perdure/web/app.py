@@ -32,9 +32,11 @@ def inspector(
 ) -> Starlette:
     """The inspector as an ASGI app, to mount at any path. The runtime must be open while it serves.
 
-    `authorize(request)`, sync or async, returns the caller's name, which is recorded as `by`, or a
-    `Viewer`, or None to refuse them. `hosts` are the names that it answers to. `title` says in the page
-    what is inspected; a database URL is shown without its password.
+    - `authorize(request)`, async or not, returns the caller's name, which is recorded with their commands.
+      It may return a `Viewer` instead, or None to refuse them.
+    - `hosts` are the host names that it answers to.
+    - `read_only` refuses every command.
+    - `title` says in the page what is inspected. A database's URL is shown without its password.
     """
     if not isinstance(runtime, Runtime):
         raise TypeError(f"inspector() takes a Runtime, not a {type(runtime).__name__}. Open one first.")

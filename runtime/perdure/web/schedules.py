@@ -6,9 +6,8 @@ from msgspec import Struct
 from starlette.requests import Request
 
 from perdure import InvalidValue, NotFound, Schedule
+from perdure.frontend import schedule_attributes
 from perdure.web.wire import body, fleet_of, runtime_of
-
-_FIELDS = ("id", "agent", "cron", "every", "zone", "next_at", "paused", "skipped", "reason")
 
 
 class _Nothing(Struct, forbid_unknown_fields=True):
@@ -20,7 +19,7 @@ class RunNow(_Nothing):
 
 
 async def listing(request: Request) -> object:
-    return [_shown(schedule) for schedule in await _visible(request)]
+    return [schedule_attributes(schedule) for schedule in await _visible(request)]
 
 
 async def _visible(request: Request) -> list[Schedule]:
@@ -37,15 +36,11 @@ async def _named(request: Request) -> Schedule:
     raise NotFound(f"There is no schedule {id_!r}. It may have been deleted.")
 
 
-def _shown(schedule: Schedule) -> dict[str, object]:
-    return {name: getattr(schedule, name) for name in _FIELDS}
-
-
 def _command(give: Callable[[Schedule], Awaitable[None]]) -> Callable[[Request], Awaitable[object]]:
     async def answer(request: Request) -> object:
         schedule, _ = await _named(request), await body(request, _Nothing)
         await give(schedule)
-        return _shown(schedule)
+        return schedule_attributes(schedule)
 
     return answer
 

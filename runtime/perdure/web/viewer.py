@@ -8,10 +8,12 @@ from perdure.frontend import checked_roles, checked_tags
 
 @dataclass(frozen=True)
 class Viewer:
-    """What `authorize` may return in place of a name.
+    """A caller of the inspector, with what they may see and do. `authorize` may return it in place of a name.
 
-    `name` is recorded as `by`. `roles` are matched against a request's `approvers`. With `tags`, only the
-    runs and schedules that have or inherit them all exist for this viewer.
+    - `name` is recorded with their commands.
+    - `roles` are matched against a request's `approvers`.
+    - `tags` hides every run and schedule that does not have or inherit them all.
+    - `read_only` refuses their commands.
     """
 
     name: str
