@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import shop
 
 pytestmark = [
-    pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once"),
+    pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14"),
     pytest.mark.may_skip,
 ]
 
