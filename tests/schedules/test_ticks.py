@@ -119,6 +119,24 @@ async def test_a_new_tick_during_catching_up_follows_the_overlap_rule(clock, ove
         assert await started(runtime) == list(map(at, minutes))
 
 
+@pytest.mark.parametrize(
+    ("overlap", "catch_up", "minutes"),
+    [("skip", 10, [1, 2, 3, 5, 6]), ("allow", 10, [1, 4, 2, 3, 5, 6]), ("skip", 3, [1, 3, 5, 6])],
+)
+async def test_ticks_that_are_missed_during_catching_up_join_those_that_wait(
+    worker, clock, overlap, catch_up, minutes
+):
+    async with worker() as runtime:
+        await runtime.schedule("s", job.bind(wait=True), every=60, catch_up=catch_up, overlap=overlap)
+        for seconds in (210, 30, 150):  # Three ticks are missed, one is on time, and two more are missed.
+            clock.advance(seconds)
+            schedule = await caught_up(runtime, clock)
+        assert schedule.skipped == 6 - len(minutes)
+        for minute in minutes:
+            await (await run_of(runtime, at(minute))).send("go")
+        assert await started(runtime) == list(map(at, minutes))
+
+
 @pytest.mark.parametrize("when", [{"every": 60}, {"cron": "* * * * *"}], ids=["every", "cron"])
 @pytest.mark.parametrize(("catch_up", "runs"), [(0, []), (1, ["s@2027-03-11T00:00:00Z"])])
 async def test_long_downtime_is_counted_exactly(worker, client, clock, when, catch_up, runs):

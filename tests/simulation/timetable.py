@@ -1,6 +1,7 @@
 """A schedule that ticks through the storm, and its invariant: one run for each tick that is not skipped."""
 
 import asyncio
+import json
 
 import msgspec
 
@@ -48,8 +49,9 @@ class Timetable:
         require(row["next_at"] >= (self._next_at or 0), None, "the schedule has gone back to an earlier tick")
         self._next_at = row["next_at"]
         come = round((row["next_at"] - origin) / EVERY) - 1
-        counted = f"{len(runs)} runs, {row['skipped']} skipped and {row['backlog']} waiting"
-        balanced = come == len(runs) + row["skipped"] + row["backlog"]
+        waiting = len(json.loads(row["backlog"] or "[]"))
+        counted = f"{len(runs)} runs, {row['skipped']} skipped and {waiting} waiting"
+        balanced = come == len(runs) + row["skipped"] + waiting
         require(balanced, None, f"the schedule has had {come} ticks, but has {counted}")
         for run_id in sorted(runs.keys() - self._known):
             self._known.add(run_id)

@@ -1,7 +1,7 @@
 """How a schedule's row moves on. The store calls these while it holds the row, perhaps on another thread.
 
 `next_at` only moves forward, so a clock that steps back repeats no tick. Missed ticks that are to be caught
-up wait in the row as a count and the time of the first. The end of a run makes such a row due at once.
+up wait in the row's backlog. The end of a run makes such a row due at once.
 """
 
 import msgspec
@@ -56,20 +56,18 @@ def _tick(row: ScheduleRow, busy: bool, registry: Registry, now: float, up_since
             starting = latest if row.overlapping or not (busy or row.backlog) else []
             row = replace(row, skipped=row.skipped + 1 - len(starting))
         else:
-            # These take the place of any older backlog. If there was none, a run in the way is an overlap.
+            # With no older backlog, a run that is in the way is an overlap.
             overlaps = busy and not (row.overlapping or row.backlog)
-            kept = 0 if overlaps or not (timing.catch_up or on_time) else len(latest)
+            missed = [] if overlaps or not (timing.catch_up or on_time) else latest
             busy = busy and bool(row.backlog)
-            row = replace(
-                row, skipped=row.skipped + row.backlog + came - kept, backlog=kept, backlog_at=latest[0]
-            )
+            older = _waiting(row)
+            kept = [*older, *missed][-max(timing.catch_up, 1) :]
+            row = replace(_with_backlog(row, kept), skipped=row.skipped + len(older) + came - len(kept))
     runs = [new_run(row, registry, each, now) for each in starting]
-    if row.backlog and not busy:
-        runs.insert(0, new_run(row, registry, row.backlog_at, now))
-        row = replace(
-            row, backlog=row.backlog - 1, backlog_at=timing.after(row.backlog_at), awaited=runs[0].id
-        )
-    return Revision(replace(row, due_at=row.next_at, reason=None), runs)
+    if (waiting := _waiting(row)) and not busy:
+        runs.insert(0, new_run(row, registry, waiting.pop(0), now))
+        row = replace(row, awaited=runs[0].id)
+    return Revision(replace(_with_backlog(row, waiting), due_at=row.next_at, reason=None), runs)
 
 
 def define(old: ScheduleRow | None, new: ScheduleRow, timing: Timing, now: float) -> ScheduleRow:
@@ -103,8 +101,19 @@ def resume(row: ScheduleRow, timing: Timing, now: float) -> ScheduleRow:
     return _made_due(row, timing, now)
 
 
+def _waiting(row: ScheduleRow) -> list[float]:
+    try:
+        return msgspec.json.decode(row.backlog or b"[]", type=list[float])
+    except (msgspec.DecodeError, TypeError):  # Damage here must not stop the ticks that are to come.
+        return []
+
+
+def _with_backlog(row: ScheduleRow, ticks: list[float]) -> ScheduleRow:
+    return replace(row, backlog=msgspec.json.encode(ticks) if ticks else None)
+
+
 def _without_backlog(row: ScheduleRow) -> ScheduleRow:
-    return replace(row, skipped=row.skipped + row.backlog, backlog=0)
+    return replace(row, skipped=row.skipped + len(_waiting(row)), backlog=None)
 
 
 def _made_due(row: ScheduleRow, timing: Timing, now: float) -> ScheduleRow:

@@ -152,7 +152,7 @@ _SECOND: list[Change] = [
     NewTable(
         *("schedules", f"id {_NAME} PRIMARY KEY", f"agent {_NAME} NOT NULL", "overlapping BIGINT NOT NULL"),
         *("next_at FLOAT8 NOT NULL", "due_at FLOAT8", "paused BIGINT NOT NULL", "skipped BIGINT NOT NULL"),
-        *("backlog BIGINT NOT NULL", "backlog_at FLOAT8 NOT NULL", f"awaited {_NAME}", "reason TEXT"),
+        *("backlog BYTEA", f"awaited {_NAME}", "reason TEXT"),
         *("timing BYTEA NOT NULL", "tags BYTEA NOT NULL", "body BYTEA NOT NULL"),
     ),
     *SCHEDULE_INDEXES.split(";\n"),

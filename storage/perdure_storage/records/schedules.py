@@ -24,12 +24,10 @@ class ScheduleRow(Struct, frozen=True):
     """When a worker must look at it. None while it is paused."""
     paused: bool = False
     skipped: int = 0
-    backlog: int = 0
-    """How many missed ticks wait for their turn."""
-    backlog_at: float = 0.0
-    """The first of them."""
+    backlog: bytes | None = None
+    """The times of the missed ticks that wait for their turn, as a JSON list, or None if none do."""
     awaited: str | None = None
-    """The run of the missed tick before that one."""
+    """The run of the missed tick before those."""
     reason: str | None = None
     """Why it starts nothing, if nobody asked for that: "restored" or "damaged"."""
 

@@ -153,7 +153,7 @@ async def _update_row(db: Session, commit: Commit, extras: Extras) -> None:
             await db.run(sql, *changes.values(), commit.key)
         elif schedule := (await db.rows(f"{sql} RETURNING schedule", *changes.values(), commit.key))[0][0]:
             # A missed tick may be waiting for this run to end.
-            await db.run("UPDATE schedules SET due_at = 0 WHERE id = ? AND backlog > 0", schedule)
+            await db.run("UPDATE schedules SET due_at = 0 WHERE id = ? AND backlog IS NOT NULL", schedule)
     # This release was not guarded against signals, so if one is unread, make the run due at once.
     if extras.release and commit.seq and commit.guard.any == Guard().any:
         sql = "UPDATE runs SET wake_at = ? WHERE key = ? AND posted > read"

@@ -26,7 +26,7 @@ WHERE r.status = 'needs_attention' AND t.run = r.key AND t.name || '' = 'schedul
 AND s.paused = 0 AND EXISTS (
     SELECT 1 FROM runs tick WHERE tick.schedule = s.id AND tick.ended_at IS NULL
     AND (tick.key = r.key OR r.attached = 1)
-    AND (s.overlapping = 0 OR (s.backlog > 0 AND s.awaited = tick.id))
+    AND (s.overlapping = 0 OR (s.backlog IS NOT NULL AND s.awaited = tick.id))
 ) GROUP BY s.id ORDER BY s.id LIMIT ?"""
 
 

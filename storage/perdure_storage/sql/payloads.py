@@ -133,8 +133,7 @@ PLAIN = {
     "permit_turns": "name scope lane",
     "once_keys": "run_id operation",
     "once_waiters": "run operation",
-    "schedules": "id agent overlapping next_at due_at paused skipped backlog backlog_at awaited reason timing"
-    " tags",
+    "schedules": "id agent overlapping next_at due_at paused skipped backlog awaited reason timing tags",
     "workers": "id body",
     "perdure_format": "version",
 }

@@ -72,7 +72,8 @@ def _copy(db: sqlite3.Connection, path: str, parking: Parking, keyring: Keyring)
             ),
         ).rowcount
         db.execute(  # The ticks since the backup may have run, so none may be caught up.
-            "UPDATE backup.schedules SET paused = 1, due_at = NULL, backlog = 0, reason = ? WHERE paused = 0",
+            "UPDATE backup.schedules SET paused = 1, due_at = NULL, backlog = NULL, reason = ?"
+            " WHERE paused = 0",
             [parking.reason],
         )
         [(runs,)] = db.execute("SELECT count(*) FROM backup.runs")

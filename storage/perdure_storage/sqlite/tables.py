@@ -151,8 +151,8 @@ CREATE INDEX once_waiters_by_run ON once_waiters (run);
 ALTER TABLE runs ADD COLUMN schedule TEXT;
 CREATE TABLE schedules (
     id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, overlapping INTEGER NOT NULL, next_at REAL NOT NULL,
-    due_at REAL, paused INTEGER NOT NULL, skipped INTEGER NOT NULL, backlog INTEGER NOT NULL,
-    backlog_at REAL NOT NULL, awaited TEXT, reason TEXT,
+    due_at REAL, paused INTEGER NOT NULL, skipped INTEGER NOT NULL, backlog BLOB,
+    awaited TEXT, reason TEXT,
     timing BLOB NOT NULL, tags BLOB NOT NULL, body BLOB NOT NULL
 );
 {SCHEDULE_INDEXES};
