@@ -38,4 +38,4 @@ def test_a_broken_link_fails_the_build(clone, target):
         page.write(f"\nSee [this]({target}).\n")
     process = build(clone)
     assert process.returncode == 1
-    assert "nowhere" in process.stdout + process.stderr
+    assert "nowhere" in re.sub(r"\x1b\[[0-9;]*m", "", process.stderr)  # Each letter may have its own colour.

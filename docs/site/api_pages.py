@@ -5,8 +5,8 @@ import re
 import griffe
 
 PACKAGES = {"perdure": "runtime", "perdure_actors": "actors", "perdure_storage": "storage"}
-PLUGINS = {"Durability", "ScriptedModel"}
-"""Their members are for a framework to call."""
+WITHOUT_MEMBERS = re.compile(r"Durability|ScriptedModel|Sync\w+")
+"""Their members are for a framework to call, or are those of their async namesakes."""
 
 
 def write(root, pages):
@@ -29,9 +29,12 @@ def write(root, pages):
 
     reference.write_text(with_links(text, sections["perdure"]), encoding="utf-8")
     (pages / "api").mkdir()
-    listing = [(title, f"api/{title.lower().replace(' ', '-')}.md") for title in sections]
-    for title, path in listing:
-        (pages / path).write_text("\n".join([f"# {title}\n", *map(entry, sections[title])]), encoding="utf-8")
+    listing = []
+    for title, members in sections.items():
+        path = f"api/{title.lower().replace(' ', '-')}.md"
+        entries = "".join(entry(member, promised) for member in members)
+        (pages / path).write_text(f"# {title}\n{entries}", encoding="utf-8")
+        listing.append((title.removeprefix("perdure."), path))
     return listing
 
 
@@ -53,9 +56,12 @@ def reached(exported, names):
     return [found[name] for name in sorted(found)]
 
 
-def entry(member):
-    options = "    options:\n      members: false\n" if member.name in PLUGINS else ""
-    return f"::: {member.path}\n{options}"
+def entry(member, promised):
+    """A class shows its constructor only if users may call that."""
+    options = [f"merge_init_into_class: {f'{member.path}(' in promised}"]
+    if WITHOUT_MEMBERS.fullmatch(member.name):
+        options += ["members: false", "inherited_members: false"]
+    return f"\n::: {member.path}\n    options: {{{', '.join(options)}}}\n"
 
 
 def with_links(text, exported):
