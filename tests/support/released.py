@@ -31,7 +31,7 @@ class Release:
             subprocess.run([*git, "cat-file", "-e", f"{COMMIT}^{{commit}}"], check=True, capture_output=True)
         except (FileNotFoundError, subprocess.CalledProcessError):
             return None
-        archive = subprocess.check_output([*git, "archive", COMMIT, *_FOLDERS])
+        archive = subprocess.check_output([*git, "archive", COMMIT])
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         self = cls(folder)
         assert Path(self.run("import perdure; print(perdure.__file__)").strip()).is_relative_to(folder)
