@@ -41,6 +41,11 @@ def test_a_later_command_gets_the_real_id(follow):
     assert f"grep -c ^{real[:8]} id" in output_of(process)
 
 
+def test_times_and_ages_may_differ(follow):
+    real, shown = "now, 1.8s ago, in 3h, 2030-01-02 03:04:05", "4m ago, 2s ago, in 9m, 2026-12-25 10:00:00"
+    assert output_of(follow(f"```console\n$ echo {real}\n{shown}\n```\n")).endswith(f"\n{real}\n")
+
+
 def test_a_kill_a_stated_status_and_a_server_pass(follow):
     process = follow(
         "```console\n$ echo dying; kill -9 $$\ndying\nKilled\n$ exit 6  # It exits with 6.\n"

@@ -29,7 +29,7 @@ ID = r"\b[0-9a-f]{20,32}\b"
 VARYING = [
     r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?(?:\.\d+)?",
     r"\d\d:\d\d:\d\d",
-    r"(?:\b\d+[smhd] ago|just now)",
+    r"\b(?:[\d.]+[smhd] ago|now|in [\d.]+[smhd])\b",
     r"\b\d+(?:\.\d+)? ?m?s\b",
 ]
 STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
