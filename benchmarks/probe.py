@@ -7,6 +7,8 @@ import signal
 import time
 from pathlib import Path
 
+DATABASE = os.environ.get("BENCH_DATABASE", "runs.db")
+"""A postgresql:// URL, in the workloads that can use one."""
 starts = []
 """The index and time of each step that has begun in this process."""
 approved_at = None

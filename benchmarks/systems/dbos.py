@@ -1,6 +1,8 @@
-"""DBOS Transact on its SQLite system database, with no telemetry. Messages are its steps' results."""
+"""DBOS Transact with no telemetry. Messages are its steps' results."""
 
 import asyncio
+import os
+import sqlite3
 
 import probe
 import sqlalchemy
@@ -47,6 +49,8 @@ async def gate():
 
 @sqlalchemy.event.listens_for(sqlalchemy.pool.Pool, "connect")
 def make_durable(connection, _):
+    if not isinstance(connection, sqlite3.Connection):
+        return
     [(mode,)] = connection.execute("PRAGMA journal_mode=WAL").fetchall()
     connection.execute("PRAGMA synchronous=FULL")
     assert (mode, connection.execute("PRAGMA synchronous").fetchone()[0]) == ("wal", 2)
@@ -58,7 +62,11 @@ class System:
 
     async def open(self):
         quiet = {"enable_otlp": False, "log_level": "WARNING", "application_version": "1"}
-        DBOS(config={"name": "bench", "system_database_url": "sqlite:///runs.db", **quiet})
+        if "://" in probe.DATABASE:  # Several workers share it.
+            place = {"system_database_url": probe.DATABASE, "executor_id": str(os.getpid())}
+        else:
+            place = {"system_database_url": f"sqlite:///{probe.DATABASE}"}
+        DBOS(config={"name": "bench", **place, **quiet})
         DBOS.launch()
 
     async def run(self, kind, run_id, steps):

@@ -19,6 +19,11 @@ async def write() -> str:
     return probe.write()
 
 
+@tool(effect="read")
+async def read() -> str:
+    return probe.write()
+
+
 @tool(approval=True)
 async def approved_write() -> str:
     probe.approved_at = time.perf_counter()
@@ -36,7 +41,7 @@ async def find_refund(call: Call) -> None:
         raise NotApplied
 
 
-AGENTS = {kind: Agent(kind, State) for kind in ("count", "write", "chat", "state", "refund", "gate")}
+AGENTS = {kind: Agent(kind, State) for kind in ("count", "read", "write", "chat", "state", "refund", "gate")}
 
 
 def again(state, step):
@@ -48,6 +53,13 @@ def again(state, step):
 async def count(ctx):
     probe.count(ctx.state.n)
     return again(ctx.state, count)
+
+
+@AGENTS["read"].step
+async def look(ctx):
+    probe.count(ctx.state.n)
+    await ctx.call(read)
+    return again(ctx.state, look)
 
 
 @AGENTS["write"].step
@@ -85,7 +97,7 @@ AGENTS["gate"].step(count)
 
 class System:
     async def open(self):
-        self.runtime = await Runtime("runs.db", agents=AGENTS.values()).__aenter__()
+        self.runtime = await Runtime(probe.DATABASE, agents=AGENTS.values()).__aenter__()
         self.parked = {}
 
     async def run(self, kind, run_id, steps):

@@ -1,17 +1,15 @@
-"""How fast the shape can go with no features: an actor and a step task per run, and one shared fsync.
-
-python ceiling.py RUNS STEPS
-"""
+"""Perdure's shape with no features: an actor and a step task for each run, and one shared fsync."""
 
 import asyncio
+import itertools
 import json
 import sqlite3
-import sys
 import time
 
 import aiosqlite
 import anyio
 import msgspec
+import probe
 
 
 class State(msgspec.Struct):
@@ -43,9 +41,8 @@ class Batching(sqlite3.Connection):
     def commit(self):
         self.execute("BEGIN IMMEDIATE")
         for run, seq, *_ in Batching.rows:
-            assert self.execute(
-                "UPDATE runs SET seq = ? WHERE id = ? AND seq = ?", (seq, run, seq - 1)
-            ).rowcount
+            sql = "UPDATE runs SET seq = ?2 WHERE id = ?1 AND seq = ?2 - 1"
+            assert self.execute(sql if seq > 1 else "INSERT INTO runs VALUES (?, ?)", (run, seq)).rowcount
         self.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", Batching.rows)
         super().commit()
 
@@ -63,7 +60,7 @@ async def step(orders, mailbox):
     while True:
         [stored] = await orders.take_all()
         state = decode(stored)
-        state.n += 1
+        state.n = probe.count(state.n)
         mailbox.put(encode(state))
 
 
@@ -77,24 +74,20 @@ async def act(run, steps, commits):
             commits.put(((run, seq, time.time(), "step.completed", stored), done))
             await done.wait()
         tasks.cancel_scope.cancel()
-    assert json.loads(stored) == {"n": steps}
+    return json.loads(stored)["n"]
 
 
-async def main(runs, steps):
-    async with aiosqlite.connect("runs.db", isolation_level=None, factory=Batching) as db:
+class System:
+    async def open(self):
+        db = await aiosqlite.connect("runs.db", isolation_level=None, factory=Batching)
+        await probe.make_durable(db)
         await db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "CREATE TABLE runs (id INTEGER PRIMARY KEY, seq INT);"
             "CREATE TABLE events (run INT, seq INT, at REAL, kind TEXT, body BLOB, PRIMARY KEY (run, seq))"
             " WITHOUT ROWID"
         )
-        await db.executemany("INSERT INTO runs VALUES (?, 0)", [(run,) for run in range(runs)])
-        commits = Queue()
-        writer, began = asyncio.create_task(write(db, commits)), time.perf_counter()
-        await asyncio.gather(*(act(run, steps, commits) for run in range(runs)))
-        print(json.dumps({"steps_per_s": runs * steps / (time.perf_counter() - began)}))
-        writer.cancel()
+        self.commits, self.keys = Queue(), itertools.count()
+        self.writer = asyncio.create_task(write(db, self.commits))
 
-
-if __name__ == "__main__":
-    asyncio.run(main(*map(int, sys.argv[1:])))
+    async def run(self, kind, run_id, steps):
+        return await act(next(self.keys), steps, self.commits)

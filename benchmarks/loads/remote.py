@@ -1,14 +1,12 @@
 """Talking to a run from its worker's own process, and from another process on the same SQLite file."""
 
 import asyncio
-import contextlib
 import random
 import statistics
-import sys
 
 import msgspec
-from workloads import now
 
+from loads.process import beside, command, now, ready
 from perdure import Agent, Call, Runtime, tool, workflow
 
 
@@ -40,26 +38,13 @@ async def speech(chunks: int) -> None:
 
 async def serve(system):
     async with Runtime("runs.db", agents=[echo, speech]):
-        print("ready", flush=True)
-        await asyncio.to_thread(sys.stdin.read)
-
-
-@contextlib.asynccontextmanager
-async def client_of_another_process():
-    command, pipe = [sys.executable, sys.argv[0], "perdure", "serve"], asyncio.subprocess.PIPE
-    worker = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
-    try:
-        assert await worker.stdout.readline() == b"ready\n"
-        async with Runtime("runs.db") as client:
-            yield client
-    finally:
-        await worker.communicate(b"")
+        await ready()
 
 
 async def here_and_there(delays_through, size):
     async with Runtime("runs.db", agents=[echo, speech]) as runtime:
         here = statistics.median(await delays_through(runtime, size))
-    async with client_of_another_process() as client:
+    async with beside(*command("serve")), Runtime("runs.db") as client:
         there = statistics.median(await delays_through(client, size))
     return {"here_ms": here * 1e3, "there_ms": there * 1e3, "ratio": there / here}
 

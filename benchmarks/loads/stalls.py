@@ -5,8 +5,8 @@ import time
 
 import msgspec
 from systems.perdure import AGENTS, State
-from workloads import child, now
 
+from loads.process import now, prepare
 from perdure import Agent, Done, Runtime
 
 
@@ -37,7 +37,7 @@ async def make_requests(system, runs):
 
 async def stall_export(system, steps):
     """Of a run of that many steps, with a write in each."""
-    child("make_long_run", steps)
+    prepare("make_long_run", steps)
     await system.open()
     exported, figures = await watched((await system.runtime.get("long")).export())
     assert len(exported["events"]) > steps
@@ -45,7 +45,7 @@ async def stall_export(system, steps):
 
 
 async def stall_effects(system, steps):
-    child("make_long_run", steps)
+    prepare("make_long_run", steps)
     await system.open()
     effects, figures = await watched((await system.runtime.get("long")).effects())
     assert len(effects) == steps
@@ -53,7 +53,7 @@ async def stall_effects(system, steps):
 
 
 async def stall_pending(system, runs):
-    child("make_requests", runs)
+    prepare("make_requests", runs)
     await system.open()
     requests, figures = await watched(system.runtime.pending())
     assert len(requests) == runs

@@ -6,8 +6,10 @@ import resource
 import time
 
 import msgspec
-from workloads import memory_mb
+import probe
+from systems.perdure import State
 
+from loads.process import memory_mb
 from perdure import Agent, Done, Limit, Runtime, tool
 
 
@@ -90,3 +92,18 @@ async def large_state(ctx):
     items = ctx.state.items = ctx.state.items or [{"a": n, "b": 0} for n in range(ctx.state.size)]
     items[len(items) // 2]["b"] += 1
     return "step" if items[len(items) // 2]["b"] < 20 else Done(len(items))
+
+
+async def state_cpu(system, steps):
+    """The CPU of a run that adds 1 KB to a list at each step, against that of encoding each state once."""
+    await system.open()
+    await system.run("state", "warm-up", 2)
+    began = time.process_time()
+    assert await system.run("state", "run", steps) == steps
+    ours, state = time.process_time() - began, State(steps)
+    messages, began = [probe.message(index) for index in range(steps)], time.process_time()
+    for message in messages:
+        state.messages.append(message)
+        msgspec.json.encode(state)
+    encoding = time.process_time() - began
+    return {"cpu_seconds": ours, "encoding_seconds": encoding, "ratio": ours / encoding}
