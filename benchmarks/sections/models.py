@@ -6,7 +6,7 @@ from tables import note, row, table
 
 
 def chats():
-    count, turns, rate = size((1000, 150, 10), (4, 2, 10))
+    count, turns, rate = size((1000, 100, 10), (4, 2, 10))
     ours, plain = compare("chats", count, turns, rate, chat_perdure=1, chat_pydantic_ai=1).values()
     table(f"{count:,} open chats, in milliseconds", "`ModelAgent` on Perdure", "pydantic-ai's requests alone")
     for load, prefix in (f"{rate} messages a second", ""), (f"All {count:,} at once", "burst_"):
@@ -26,7 +26,7 @@ def chats():
 def langgraph():
     columns = "On Perdure's adapter", "On `AsyncSqliteSaver`", "Nothing stored"
     table("The same LangGraph agent", *columns, "Repeats")
-    for runs, calls in size([(1, 40), (50, 4)], [(2, 2)]):
+    for runs, calls in size([(1, 40), (30, 4)], [(2, 2)]):
         found = compare("tool_loop", runs, calls, graph_perdure=3, graph_langgraph=3, graph_unsaved=1)
         load = f"One run of {calls} tool calls" if runs == 1 else f"{runs} runs of {calls} tool calls at once"
         repeats = ", ".join(str(each["repeats"]) for each in found.values())

@@ -7,9 +7,9 @@ from tables import note, row, shown, table
 def options():
     columns = "Plain", "With keys", "Cost of keys", "With tracing", "For each span", "Repeats"
     table("CPU of a step with a write, with no fsync, in µs", *columns)
-    for runs, steps in size([(1, 500), (100, 10)], [(2, 5)]):
+    for runs, steps in size([(1, 500), (100, 15)], [(2, 5)]):
         names = "plain", "encrypted", "traced"
-        found = in_turn({name: job("perdure", name, runs, steps, repeats=5) for name in names})
+        found = in_turn({name: job("perdure", name, runs, steps, repeats=3) for name in names})
         plain, encrypted, traced = (found[name]["step_us"] for name in names)
         span = (traced - plain) / found["traced"]["spans_per_step"]
         title = "One run" if runs == 1 else f"{runs} runs at once"

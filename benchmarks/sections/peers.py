@@ -33,8 +33,8 @@ def throughput():
     many, repeats = f"{runs} concurrent runs of {steps} steps", {"perdure": 7, "burr": 7}
     targets.record("count", measure(many, "count", runs, steps, **repeats, bare=7, langgraph=1, dbos=1))
     writing = f"{many}, with a write in each step"
-    targets.record("write", measure(writing, "write", runs, steps, **repeats, langgraph=1, dbos=1))
-    measure(f"One run of {long:,} steps", "count", 1, long, **repeats, bare=7, langgraph=3, dbos=1)
+    targets.record("write", measure(writing, "write", runs, steps, perdure=5, burr=5, langgraph=1, dbos=1))
+    measure(f"One run of {long:,} steps", "count", 1, long, **repeats, bare=7, langgraph=1, dbos=1)
 
     table("Steps per second", "Perdure", "An actor with no features", "Perdure's share")
     for title, rates in measured.items():
@@ -50,7 +50,7 @@ def throughput():
 
 def resume():
     """Each system's run is killed once, and each measurement resumes a copy of what that left."""
-    few, usual, many = size((100, 2000, 20_000), (2, 10, 20))
+    few, usual, many = size((100, 2000, 10_000), (2, 10, 20))
     repeats = {(system, usual): n for system, n in zip(NAMES, (9, 5, 9, 1), strict=True)}
     repeats |= {("perdure", few): 5, ("perdure", many): 5}
     with contextlib.ExitStack() as stack:
