@@ -7,6 +7,7 @@ from perdure_storage.records import (
     Aged,
     AgentRow,
     Backup,
+    Check,
     Commit,
     Discard,
     Encryption,
@@ -66,9 +67,10 @@ class Store(Protocol):
     def commit(self, commit: Commit) -> Awaitable[None]:
         """Store a change whole, or raise `Stale` (`Exists` for a child, `Forgotten` for a memory)."""
 
-    async def post(self, post: Post, check: Callable[[Stored], bool]) -> Receipt | None:
+    async def post(self, post: Post, check: Check) -> Receipt | None:
         """Store a command if `check` returns True, and claim the run if it has no owner.
 
+        If `check` returns a commit, the run is claimed and that commit is made, with nothing left unread.
         `check` sees the run with nothing able to change it, and may raise. It is not asked
         about a repeated message id, and is shown an owned run's unread commands only if the post is
         urgent. Returns None if there is no such run.
@@ -208,6 +210,11 @@ class Store(Protocol):
         limit: int | None = None,
     ) -> list[EventRow]:
         """In order, those with `after < seq <= until`, of any of `kinds` if some are given."""
+
+    async def tail(
+        self, run_id: str, after: int, kinds: Collection[str], limit: int
+    ) -> tuple[RunRow, list[EventRow]] | None:
+        """A run's row and a page of its events, as of one moment. None if there is no such run."""
 
     async def events_at(self, run_id: str, seqs: Sequence[int]) -> list[EventRow]: ...
 

@@ -218,3 +218,23 @@ async def test_children_of_two_owners_cannot_overspend_their_roots(store, other)
     calls = await asyncio.gather(*(spend(owner, f"c{n}", root) for n, (owner, root) in enumerate(plan)))
     assert sum(calls) == 50
     assert [(await row(store, root)).usage.tool_calls for root in "xy"] == [25, 25]
+
+
+@pytest.mark.parametrize("runs", [3, 300])
+async def test_a_large_batch_is_stored_whole_but_for_the_commit_that_is_stale(store, runs):
+    keys = await together(*(store.create(new_run(f"run-{number}")) for number in range(runs)))
+    await asyncio.gather(*(store.commit(change(key, 1, events=2, head=b"%d" % key)) for key in keys))
+    seqs = [3] * (runs - 1) + [2]
+    outcomes = await together(*(store.commit(change(key, seq)) for key, seq in zip(keys, seqs, strict=True)))
+
+    assert [type(outcome) for outcome in outcomes] == [type(None)] * (runs - 1) + [Stale]
+    loaded = await asyncio.gather(*(store.load(f"run-{number}") for number in range(runs)))
+    assert [stored.head for stored in loaded] == [b"%d" % key for key in keys]
+    assert [[event.seq for event in stored.events] for stored in loaded] == [[4]] * (runs - 1) + [[]]
+
+
+async def test_a_read_that_fails_spoils_none_that_came_with_it(store):
+    await store.create(new_run("a"))
+    before, refused, after = await together(store.load("a"), store.load("\ud800"), store.rows(["a"]))
+    assert isinstance(refused, ValueError)
+    assert [before.row] == after

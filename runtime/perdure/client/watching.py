@@ -132,33 +132,38 @@ async def events(
     if not isinstance(after, int) or not 0 <= after < 2**62:
         raise InvalidValue(f"after= takes the seq of an event, or 0, not {after!r}.")
     with engine.feed.watch(run_id, holding=holding) as watch:
-        # Read the row before the events, so that none before the run's end is missed.
-        row = first = await row_of(engine, run_id)
+        first = None
         while True:
-            async for page in reading.pages(engine.store, run_id, after, kinds):
-                for event in [row for row in page if row.body.find(holding) >= 0]:
-                    large = await reading.fetch(engine.store, [event.body])
-                    try:
-                        decoded = event_of(run_id, event, large)
-                    except msgspec.DecodeError as error:
-                        raise reading.Damaged(run_id, error) from error
-                    yield decoded
+            if (found := await engine.store.tail(run_id, after, kinds, reading.PAGE_EVENTS)) is None:
+                raise await reading.missing(engine.store, run_id)
+            row, page = found
+            _require_same(row, first := first or row)
+            for event in [each for each in page if each.body.find(holding) >= 0]:
+                large = await reading.fetch(engine.store, [event.body])
+                try:
+                    decoded = event_of(run_id, event, large)
+                except msgspec.DecodeError as error:
+                    raise reading.Damaged(run_id, error) from error
+                yield decoded
+            if len(page) == reading.PAGE_EVENTS:
                 after = page[-1].seq
-            after = max(after, row.seq)
-            if not follow or (Status(row.status).ended and (holding or row.owner is None)):
-                # Raise if the run was deleted, since events may then be missing.
-                await still_there(engine, first)
+            elif not follow or (Status(row.status).ended and (holding or row.owner is None)):
                 return
-            await changed(engine, watch)
-            row = await still_there(engine, first)
+            else:
+                after = max(after, row.seq)
+                await changed(engine, watch)
 
 
 async def still_there(engine: Engine, earlier: RunRow) -> RunRow:
-    """The run's row as it is now. A later run that has taken a freed id is not that run."""
-    row = await row_of(engine, earlier.id)
+    """The run's row as it is now."""
+    _require_same(row := await row_of(engine, earlier.id), earlier)
+    return row
+
+
+def _require_same(row: RunRow, earlier: RunRow) -> None:
+    """A later run that has taken a freed id is not that run."""
     if (row.key, row.created_at) != (earlier.key, earlier.created_at):
         raise NotFound(f"Run {row.id!r} was deleted while this followed it, and its id is now another's.")
-    return row
 
 
 async def reply(engine: Engine, run_id: str, after: int, message_id: str) -> Any:

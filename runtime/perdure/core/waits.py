@@ -46,8 +46,9 @@ def deadline(run: RunState, op: Operation) -> float | None:
         return op.request.expires_at
     if op.intent.kind != "effect":
         return op.due
-    in_line = run.waits_for_limit(op.id) or run.waits_for_key(op.id)
-    return op.due if run.waiting and op.id in run.awaited and not in_line else None
+    if not (run.waiting and op.id in run.awaited):
+        return None
+    return None if run.waits_for_limit(op.id) or run.waits_for_key(op.id) else op.due
 
 
 def available(run: RunState, names: tuple[str, ...], limit: int | None) -> list[tuple[str, int]]:

@@ -21,6 +21,7 @@ from perdure.engine.feed import Feed
 from perdure.engine.owned import OwnedRuns
 from perdure.engine.poller import Poller
 from perdure.engine.scheduler import Scheduler
+from perdure.engine.together import together
 from perdure.engine.wakeup import Wakeup
 from perdure.errors import Conflict
 from perdure.runner.tasks import Tasks
@@ -86,9 +87,11 @@ class Engine:
         await self.store.open(list(self.registry.newest))
         try:
             if self.registry.newest:
-                await self.store.declare(self.registry.rows)
-                await self.store.reap()
-                await self.store.wake(self.registry.wants, Status.NEEDS_ATTENTION, CODE_REASONS)
+                await together(
+                    self.store.declare(self.registry.rows),
+                    self.store.reap(),
+                    self.store.wake(self.registry.wants, Status.NEEDS_ATTENTION, CODE_REASONS),
+                )
             async with _until_given_up() as deadline, self.supervisor:
                 async with self._poller:
                     opened.set_result(None)

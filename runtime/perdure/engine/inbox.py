@@ -2,20 +2,18 @@
 
 import asyncio
 import contextlib
+import time
 
-import msgspec
-
-from perdure.core import commands, decide, waits
+from perdure.core import decide
 from perdure.core import events as e
 from perdure.core import messages as m
-from perdure.core.live import Live
 from perdure.core.steers import STEER
-from perdure.core.turn import Turn
 from perdure.engine.engine import Engine
-from perdure.stored.reading import Damaged, missing, restored
+from perdure.runner.posting import judge
+from perdure.stored.reading import missing
 from perdure.values import blobs
 from perdure_storage.errors import StorageError
-from perdure_storage.records import Post, Receipt, Stored
+from perdure_storage.records import Post, Receipt
 
 READ_PATIENCE_SECONDS = 1.0
 
@@ -38,7 +36,7 @@ async def post(
         await engine.store.reap()  # There may be no worker to notice that the run's owner has died.
     with engine.feed.watch(run_id) as watch:
         receipt = await engine.shielded(_store(engine, run_id, command, large or {}, regardless))
-        if receipt.position and not signal:
+        if receipt.position and not (signal or receipt.applied):
             with contextlib.suppress(TimeoutError, StorageError):
                 async with asyncio.timeout(READ_PATIENCE_SECONDS):
                     await watch.wait()
@@ -64,20 +62,24 @@ async def _store(
     # Cancel the descendants in the same transaction, so that none starts a call in the meantime.
     if isinstance(command, m.Cancel):
         posted.below = m.CANCEL_DESCENDANT
-    certain = engine.store.death_is_certain
+    began = time.perf_counter()
     receipt = await engine.store.post(
-        posted, lambda stored: _matters(stored, command, now, certain) or regardless
+        posted, lambda stored: judge(engine.services, stored, command, posted) or regardless
     )
     if receipt is None:
         raise await missing(engine.store, run_id)
     if posted.below:
         engine.wakeup.wake(inbox=True)
+    if receipt.applied:
+        engine.feed.publish(run_id, receipt.applied, time.perf_counter() - began)
     if stored := receipt.claimed:
         row = stored.row
         admitted = row.deaths <= decide.MAX_INNOCENT_DEATHS and engine.scheduler.reserve(
             row.agent, row.version
         )
         engine.owned.adopt(run_id, row.agent, row.version, admitted=admitted, stored=stored)
+    elif receipt.applied:
+        engine.wakeup.wake()  # It rests again, perhaps until another time.
     elif receipt.position and (actor := engine.owned.actors.get(run_id)):
         actor.notify()
         if not signal:
@@ -85,23 +87,6 @@ async def _store(
     elif receipt.position:
         engine.wakeup.wake(inbox=True)
     return receipt
-
-
-def _matters(stored: Stored, command: m.Command, now: float, death_is_certain: bool) -> bool:
-    """Whether the command will change the run, once its owner has read all that is ahead of it."""
-    run = restored(stored)
-    turn = Turn(run, now, {})
-    if stored.row.deaths > run.deaths:
-        turn.take(decide.decide(run, Live(), m.Loaded(stored.row.deaths, death_is_certain), now))
-    try:
-        for unread in stored.unread:
-            turn.take(decide.read(run, unread))
-    except msgspec.DecodeError as error:
-        raise Damaged(run.id, error) from error
-    turn.take(waits.settle(run, now))
-    if isinstance(command, m.Signal):
-        commands.admit_signal(run, stored.row.posted - stored.row.read - len(stored.unread))
-    return next(commands.obey(run, command), None) is not None
 
 
 async def _unread(engine: Engine, run_id: str, position: int) -> bool:

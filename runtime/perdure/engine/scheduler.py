@@ -11,14 +11,15 @@ from collections import Counter
 from typing import Protocol
 
 from perdure.core.decide import ALONE_FROM_DEATHS, MAX_INNOCENT_DEATHS
+from perdure.engine.together import together
 from perdure.engine.wakeup import Wakeup
 from perdure.runner.actor import RunActor
 from perdure.runner.tasks import Alarm
 from perdure.services import Services
 from perdure_storage.records import Stored
 
-MAX_CLAIM = 250
-"""Runs taken in one pass, so that other workers get their share."""
+MAX_CLAIM = 100
+"""Runs taken in one pass, so that other workers get their share, and the host's loop its turn."""
 QUARANTINE_SECONDS = 10.0
 """How long every other run makes way for a suspect that runs alone."""
 
@@ -89,30 +90,33 @@ class Scheduler:
         if self._free > self._spare or not self._backlog:
             return False
         mine = self._active[actor.agent]
-        others = [self._active[a] for a in self._backlog if a != actor.agent and self._under_own_limit(a)]
+        others = [self._active[a] for a in self._backlog if a != actor.agent and self._allowed(a) > 0]
         return any(theirs == 0 or theirs + 1 < mine for theirs in others)
 
     async def claim(self, adopt: Adopt) -> None:
         """Take what is due and there is room for, and set the alarm for what comes next."""
         now = self._clock.now()
-        times = await self._claim_suspects(adopt, now) if self._suspects_waiting else []
-        due = await self._store.due(self._registry.wants, MAX_INNOCENT_DEATHS)
+        look = self._store.due(self._registry.wants, MAX_INNOCENT_DEATHS)
+        if self._suspects_waiting:
+            times, due = await together(self._claim_suspects(adopt, now), look)
+        else:
+            times, due = [], await look
         self._backlog = {agent for agent, when in due.items() if when <= now}
         self.alarm.set(min((when for when in (*times, *due.values()) if when > now), default=None))
         if not self._quarantined():
             shares = self._share_out(sorted(self._backlog, key=due.__getitem__))
-            claims = [self._claim(adopt, agent, slots, now) for agent, slots in shares.items()]
-            for result in await asyncio.gather(*claims, return_exceptions=True):
-                if result:
-                    raise result
+            await together(*(self._claim(adopt, agent, slots, now) for agent, slots in shares.items()))
 
     def _share_out(self, agents: list[str]) -> Counter[str]:
         """Reserve free slots one by one, each for the agent that has fewest."""
         shares: Counter[str] = Counter()
-        while shares.total() < MAX_CLAIM and (agents := [agent for agent in agents if self._has_room(agent)]):
+        while (left := MAX_CLAIM - shares.total()) and (agents := [*filter(self._has_room, agents)]):
             agent = min(agents, key=self._active.__getitem__)
-            shares[agent] += 1
-            self._count(agent, 1)
+            slots = (
+                1 if len(agents) > 1 else max(min(left, self._free - self._spare, self._allowed(agent)), 1)
+            )
+            shares[agent] += slots
+            self._count(agent, slots)
         return shares
 
     async def _claim(self, adopt: Adopt, agent: str, slots: int, now: float) -> None:
@@ -157,11 +161,12 @@ class Scheduler:
         return self._quarantine_ends is not None and time.monotonic() < self._quarantine_ends
 
     def _has_room(self, agent: str) -> bool:
-        return self._free > (self._spare if self._active[agent] else 0) and self._under_own_limit(agent)
+        return self._free > (self._spare if self._active[agent] else 0) and self._allowed(agent) > 0
 
-    def _under_own_limit(self, agent: str) -> bool:
+    def _allowed(self, agent: str) -> int:
+        """How many more of its runs the agent's own `max_active` allows."""
         limit = self._registry.newest[agent].max_active
-        return limit is None or self._active[agent] < limit
+        return MAX_CLAIM if limit is None else limit - self._active[agent]
 
     def _count(self, agent: str, slots: int) -> None:
         self._active[agent] += slots

@@ -1,6 +1,7 @@
 """The one owner of a run: receive, decide, commit, then act on what was committed."""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Mapping
@@ -84,7 +85,7 @@ class RunActor(Actor[Message]):
         self._record = RunRecord(services.store, services.clock, run_id, self._live, tasks.writing)
         self._attempts = Attempts(services, tasks, limiters, self._record, self.mailbox.send)
         self._stepper = Stepper(services, tasks, self._record, self.mailbox.send, self._attempts)
-        self._alarm = Alarm(services.clock, self.look_again)
+        self._alarm = Alarm(services.clock, functools.partial(self.mailbox.send, TICK))
         self._stored = stored
         self._working = True
         self._times_calls = False
@@ -190,7 +191,8 @@ class RunActor(Actor[Message]):
             await record.load()
         again = False
         while True:
-            turn, commit = self._decide(reports, again)
+            now = record.as_of if again else self._services.clock.now()
+            commit = self._decide(reports, now, again)
             began = time.perf_counter()
             try:
                 if commit is None or await record.commit(commit):
@@ -210,11 +212,10 @@ class RunActor(Actor[Message]):
             self.mailbox.send(TICK)
         if commit and commit.extras and commit.extras.keys:  # The answer is in the inbox already.
             self.notify()
-        self._react(turn.now)
+        self._react(now)
 
-    def _decide(self, reports: list[Report], again: bool) -> tuple[Turn, Commit | None]:
-        record, live = self._record, self._live
-        run, now = record.run, record.as_of if again else self._services.clock.now()
+    def _decide(self, reports: list[Report], now: float, again: bool) -> Commit | None:
+        record, live, run = self._record, self._live, self._record.run
         turn, visit = Turn(run, now, record.blobs), run.visit
         if run.open and self._times_calls:
             live.clock = clockwatch.mark(self._services)
@@ -235,7 +236,7 @@ class RunActor(Actor[Message]):
         # are shutting down.
         record.releasing = timing.may_rest(run, live, now) and (live.stopping or not again)
         wake_at = timing.wake_at(run, live, now) if record.releasing else None
-        return turn, record.prepare(turn, moved, wake_at, again)
+        return record.prepare(turn, moved, wake_at, again)
 
     def _react(self, now: float) -> None:
         """Act on what is now on disk: start tools, set the alarm, and answer or enter the step."""

@@ -71,7 +71,7 @@ class Attempt:
         self._in_limiter, self._begun = not self.reconciling, False
         self._stopped_by: Failure | None = None
         self._reporter = ToolReporter(asyncio.get_running_loop(), send, op, record.blobs)
-        self._watchdog = Alarm(services.stopwatch, self._time_out)
+        self._watchdog: Alarm | None = None
         self._reported = False
         self.tidies = False
         """Whether it has succeeded, and its tool has something to do once that is on disk."""
@@ -89,7 +89,7 @@ class Attempt:
             self._stopped_by = why
             self._task.cancel()
             self._task.add_done_callback(self._give_up)  # It cannot report if it has not begun.
-            self._watchdog.set(self._services.stopwatch.now() + UNWIND_SECONDS)
+            self._allow(UNWIND_SECONDS)
 
     def abandon(self, tell_successor: Callable[[Late], None] | None) -> None:
         """The actor has stopped. Cut the attempt, and tell any new owner of the run how a write ends."""
@@ -130,7 +130,7 @@ class Attempt:
                     timeout -= max(services.clock.now() - started_at, 0)
                     if timeout <= 0:
                         raise TimeoutError(f"{tool.name} timed out before it could begin")
-                self._watchdog.set(services.stopwatch.now() + timeout)
+                self._allow(timeout)
             if self._limiter:
                 self._limiter.begin()
             self._begun = True
@@ -167,6 +167,11 @@ class Attempt:
         self._thread_end = None
         return (await value if inspect.isawaitable(value) else value), error
 
+    def _allow(self, seconds: float) -> None:
+        stopwatch = self._services.stopwatch
+        self._watchdog = self._watchdog or Alarm(stopwatch, self._time_out)
+        self._watchdog.set(stopwatch.now() + seconds)
+
     def _time_out(self) -> None:
         """The tool's timeout has passed, or the time that it had to unwind after being cut."""
         why = self._stopped_by
@@ -195,8 +200,9 @@ class Attempt:
         if self._reported:
             return
         self._reported = True
-        if self._watchdog.armed:
+        if self._watchdog:
             self._watchdog.set(None)
+            self._watchdog = None  # It refers to us, and a cycle would be left to the garbage collector.
         if not self.harmless:
             self._tasks.writing.pop(self._intent.id, None)
         self._reporter.flush()

@@ -8,7 +8,7 @@ any but a signal, can refuse the retried commit, so a flood of signals cannot st
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from perdure.core import events as e
 from perdure.core import fold
@@ -21,7 +21,7 @@ from perdure.stored import notices
 from perdure.stored.retry import patiently
 from perdure_actors import Clock
 from perdure_storage.errors import Stale, StorageError
-from perdure_storage.records import Account, Commit, Guard, InboxRow, StatusRow, Stored, Usage
+from perdure_storage.records import Account, Commit, EventRow, Guard, InboxRow, StatusRow, Stored, Usage
 from perdure_storage.store import Store
 
 _log = logging.getLogger("perdure.storage")
@@ -59,6 +59,8 @@ class RunRecord:
         """The large values that this visit has made or fetched."""
         self.uncommitted: dict[str, Operation | None] = {}
         """While a commit is on its way: the operations that it changes, as they are on disk."""
+        self.recent: Sequence[EventRow] = ()
+        """The events after the head, from a load until the next entry. They may hold all of its draft."""
         self.as_of = 0.0
         """When the run was last read from disk."""
         self._store = store
@@ -77,9 +79,13 @@ class RunRecord:
         """Replace the run in memory with what was loaded, or raise `Disowned` if it is no longer ours."""
         if stored is None or stored.row.owner != self.owner or self.evicted:
             raise Disowned
-        row, run = stored.row, fold.restore(stored)
+        self.adopt(stored, fold.restore(stored))
+
+    def adopt(self, stored: Stored, run: RunState) -> None:
+        """Begin with what was loaded, and the run that it folds to."""
+        row = stored.row
         self.run, self._key, self.outdated, self._status_row = run, row.key, False, None
-        self.uncommitted = {}
+        self.uncommitted, self.recent = {}, stored.events
         self._head_due = row.seq - len(stored.events) + _head_interval(stored.head or b"")
         now = status_row(run)
         listed = row.status, row.reason, row.deaths, row.in_doubt

@@ -14,7 +14,7 @@ from perdure.values import blobs
 from perdure_storage.records import Usage
 
 FLUSH_SECONDS = 0.03
-"""How long streamed chunks gather before they are committed together."""
+"""The least time between two commits of a call's chunks. Those that come meanwhile are committed together."""
 
 
 class ToolReporter:
@@ -25,6 +25,7 @@ class ToolReporter:
         self._intent, self._attempt = op.intent, op.attempts
         self._thread = threading.get_ident()
         self._chunks: list[bytes] = []
+        self._next_flush = 0.0
 
     def emit(self, chunk: bytes) -> None:
         self._on_loop(self._gather, chunk)
@@ -35,7 +36,7 @@ class ToolReporter:
     def flush(self) -> None:
         if self._chunks:
             chunks = [blobs.pack(chunk, self._large) for chunk in self._chunks]
-            self._chunks = []
+            self._chunks, self._next_flush = [], self._loop.time() + FLUSH_SECONDS
             self._send(Output(self._intent.id, self._attempt, chunks))
 
     def _on_loop(self, function: Callable[..., None], *args: object) -> None:
@@ -51,5 +52,5 @@ class ToolReporter:
 
     def _gather(self, chunk: bytes) -> None:
         if not self._chunks:
-            self._loop.call_later(FLUSH_SECONDS, self.flush)
+            self._loop.call_at(self._next_flush, self.flush)
         self._chunks.append(chunk)

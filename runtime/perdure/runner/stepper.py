@@ -86,7 +86,9 @@ class Stepper:
         else:
             draft, self.draft = port.draft if port and moved_on else self.draft, None
             self.close()
-            self._task = self._tasks.start(work(self._open(run), draft))
+            port = self._open(run)
+            port.recent, self._record.recent = self._record.recent, ()
+            self._task = self._tasks.start(work(port, draft))
 
     def refuse_spawn(self, child_id: str) -> None:
         assert self._port

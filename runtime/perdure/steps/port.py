@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import functools
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Raw, Struct
@@ -29,7 +29,7 @@ from perdure.values import blobs
 from perdure.values.digest import Identity
 from perdure.working.draft import Draft
 from perdure_storage.errors import Forgotten
-from perdure_storage.records import MemoryChange
+from perdure_storage.records import EventRow, MemoryChange
 from perdure_storage.store import Store
 
 T = TypeVar("T")
@@ -115,6 +115,8 @@ class Port:
         """See `Moved.partial_spawns`."""
         self.backlog: Backlog | None = None
         self.draft: Draft | None = None
+        self.recent: Sequence[EventRow] = ()
+        """The events that came with the run when it was loaded, and so need not be read again."""
         self.following: asyncio.Future[Port | None] | None = None
         self._view = view
         self.loop = asyncio.get_running_loop()
@@ -308,6 +310,7 @@ class Port:
 
     def close(self) -> None:
         self.closed, self.task = True, None
+        self.first_of_call.clear()  # Its tasks lead back here, and a cycle would be left to the collector.
         if self.backlog:
             self.backlog.close()
         while self._waiters:

@@ -62,6 +62,8 @@ async def enter(port: Port, draft: Draft | None) -> tuple[Moved | Raised | Incom
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt | GeneratorExit):
             raise
+        if port.closed:  # Nobody reads how it ended, and a traceback is slow to format.
+            return Raised(Failure(type(error).__name__, "")), None
         try:
             return _raised(error), None
         except Exception:  # The exception's own attributes raise.
@@ -69,9 +71,9 @@ async def enter(port: Port, draft: Draft | None) -> tuple[Moved | Raised | Incom
 
 
 async def _load(port: Port) -> Draft:
-    run = port.run
+    run, recent, port.recent = port.run, port.recent, ()
     stored, chain = await port.use_store(
-        lambda store: reading.document(store, run.id, run.base, run.checkpoint)
+        lambda store: reading.document(store, run.id, run.base, run.checkpoint, recent)
     )
     fields = split(stored)
     fit = port.services.registry.fit(run.agent, run.version, run.step, bytes(fields.pop("state")))

@@ -1,7 +1,7 @@
 """Reading a run, its draft and its large values from the store."""
 
 import hashlib
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 
 import msgspec
 from msgspec import Raw
@@ -86,9 +86,14 @@ async def unpack(store: Store, packed: Raw | bytes, large: dict[str, bytes] | No
     return blobs.unpack(data, await fetch(store, [data], large))
 
 
-async def document(store: Store, run_id: str, base: int, checkpoint: int) -> tuple[bytes, int]:
-    """The draft at a checkpoint, and what it cost to load."""
-    rows = await store.events(run_id, base - 1, checkpoint, e.CHECKPOINT_KINDS)
+async def document(
+    store: Store, run_id: str, base: int, checkpoint: int, at_hand: Sequence[EventRow] = ()
+) -> tuple[bytes, int]:
+    """The draft at a checkpoint, and what it cost to load. `at_hand` are some of its events in a row."""
+    if at_hand and at_hand[0].seq <= base and checkpoint <= at_hand[-1].seq:
+        rows = [row for row in at_hand if base <= row.seq <= checkpoint and row.kind in e.CHECKPOINT_KINDS]
+    else:
+        rows = await store.events(run_id, base - 1, checkpoint, e.CHECKPOINT_KINDS)
     large = await fetch(store, (row.body for row in rows))
     built, cost = bytearray(), 0
     try:

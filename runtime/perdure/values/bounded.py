@@ -26,7 +26,8 @@ class Writer:
         self._last_size = 0
 
     def write(self, value: object) -> bytes:
-        size = self._last_size + self._last_size // 4 + _SLACK
+        # A power of two. Were each buffer a little larger than the last, malloc would map new pages for it.
+        size = min(1 << (self._last_size + _SLACK).bit_length(), MAX_VALUE_BYTES + _SLACK)
         while True:
             buffer = bytearray(size)
             _pinned = memoryview(buffer)  # A bytearray cannot be resized while it has a view.

@@ -8,14 +8,13 @@ Times are seconds since the epoch, and always come from the caller.
 from perdure_storage.records.budgets import Account, Allowance, Usage
 from perdure_storage.records.commits import Cancellation, Commit, Extras, Guard, NewRun, Notices
 from perdure_storage.records.listings import NO_LIMIT, Filter, LimitLoad, Neglect, Total, Worker
+from perdure_storage.records.posts import Check, Post, Receipt
 from perdure_storage.records.runs import (
     INDEXED_CHARACTERS,
     NOTICE_TAG,
     EventRow,
     InboxRow,
     LogRow,
-    Post,
-    Receipt,
     RequestRow,
     RunRow,
     StatusRow,
@@ -44,6 +43,7 @@ __all__ = [
     "Allowance",
     "Backup",
     "Cancellation",
+    "Check",
     "Commit",
     "Discard",
     "Encryption",

@@ -66,8 +66,13 @@ class Extras(Struct, gc=False):
     keys: list[KeyChange] = []
     notices: "Notices | None" = None
 
+    @property
+    def reach_other_runs(self) -> bool:
+        commands = self.sent or self.broadcasts or self.cancellations
+        return bool(commands or self.children or self.notices or self.permits or self.keys)
 
-class Guard(NamedTuple):
+
+class Guard(Struct, frozen=True, gc=False):
     """Rejects a commit if the inbox has a command past position `any`, or an urgent one past `urgent`."""
 
     urgent: int = 2**62

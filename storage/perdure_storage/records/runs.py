@@ -14,7 +14,7 @@ INDEXED_CHARACTERS = 1024
 """How much of a run's input can be searched."""
 
 
-class EventRow(NamedTuple):
+class EventRow(Struct, frozen=True, gc=False):
     seq: int
     at: float
     kind: str
@@ -100,32 +100,6 @@ class StatusRow(Struct, frozen=True, gc=False):
     budget: Allowance | None
     in_doubt: bool = False
     """Whether it has a write of unknown outcome."""
-
-
-class Post(Struct):
-    """A command on its way to an inbox. An `urgent` one, such as a cancel, must be read before any call."""
-
-    run_id: str
-    at: float
-    body: bytes
-    message_id: str | None = None
-    blobs: dict[str, bytes | None] = {}
-    urgent: bool = True
-    below: bytes | None = None
-    """An urgent command for each attached descendant that has not ended, whatever becomes of this one."""
-
-
-class Receipt(Struct):
-    """What became of a post."""
-
-    seq: int
-    """The run's `seq` when the command, or the earlier one with its message id, was stored."""
-    position: int | None = None
-    """None if nothing was stored."""
-    claimed: Stored | None = None
-    """The run, if it had no owner and is now the poster's."""
-    repeated: bool = False
-    """Whether the run had had that message id before."""
 
 
 class Want(NamedTuple):

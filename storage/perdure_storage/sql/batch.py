@@ -24,6 +24,10 @@ class Batcher:
         self._writer: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
 
+    def is_ours(self) -> bool:
+        """Whether it serves the event loop that is running."""
+        return asyncio.get_running_loop() is self._loop
+
     def submit(self, job: Job) -> asyncio.Future[Any]:
         if asyncio.get_running_loop() is not self._loop:
             raise RuntimeError(WRONG_LOOP)

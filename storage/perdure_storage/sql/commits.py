@@ -1,11 +1,21 @@
 """Creating a run, committing a change to it, and posting it a command."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from perdure_storage.errors import Exists, Forgotten, Stale
-from perdure_storage.records import Commit, Extras, Guard, InboxRow, NewRun, Notices, Post, Receipt, Stored
+from perdure_storage.records import (
+    Check,
+    Commit,
+    Extras,
+    Guard,
+    InboxRow,
+    NewRun,
+    Notices,
+    Post,
+    Receipt,
+)
 from perdure_storage.sql import agents, memory, once, payloads, permits, queries, tagging, tombstones, words
 from perdure_storage.sql.delivery import deliver, deliver_below
 from perdure_storage.sql.session import KEY_OF, Rows, Session, Work, marks, slices
@@ -27,13 +37,23 @@ _encode = msgspec.json.encode
 async def append_all(db: Session, owner: int, commits: Sequence[Commit]) -> None:
     """Store the events, logs and heads of many commits in a few statements. Their `extras` are left out."""
     runs = [
-        (c.seq + len(c.events), at, c.step, *_astuple(c.charge), c.key, c.seq, owner, *c.guard)
+        (
+            c.seq + len(c.events),
+            at,
+            c.step,
+            *_astuple(c.charge),
+            c.key,
+            c.seq,
+            owner,
+            c.guard.urgent,
+            c.guard.any,
+        )
         for c in commits
         for at in [c.at if c.events else None]  # With no events, `updated_at` stays as it is.
     ]
     # A bytearray is faster to bind: for bytes, sqlite3 first searches for an adapter.
     events: Rows = [
-        (c.key, seq, at, kind, bytearray(body)) for c in commits for seq, at, kind, body in c.events
+        (c.key, row.seq, row.at, row.kind, bytearray(row.body)) for c in commits for row in c.events
     ]
     logs = [(c.key, *row) for c in commits for row in c.logs]
     heads = [(c.key, c.seq + len(c.events), c.head) for c in commits if c.head]
@@ -93,7 +113,7 @@ async def announce(db: Session, owner: int, key: int, notices: Notices) -> None:
             await create(db, owner, notice)
 
 
-async def post(db: Session, owner: int, post: Post, check: Callable[[Stored], bool]) -> Receipt | None:
+async def post(db: Session, owner: int, post: Post, check: Check) -> Receipt | None:
     if (row := await queries.row(db, post.run_id, lock=True)) is None:
         return None
     if post.message_id is not None:
@@ -101,25 +121,30 @@ async def post(db: Session, owner: int, post: Post, check: Callable[[Stored], bo
         if earlier := await db.rows(sql, row.key, post.message_id):
             return Receipt(earlier[0][0], repeated=True)
     stored = await queries.complete(db, row, with_unread=post.urgent or row.owner is None)
-    matters = check(stored)
+    verdict = check(stored)
     if post.below:
         await deliver_below(db, post.at, post.below, [row.id])
-    if not matters:
+    if not verdict:
         return Receipt(row.seq)
     if post.message_id is not None:
         sql = "INSERT INTO message_ids (run, id, seq) VALUES (?, ?, ?)"
         await db.run(sql, row.key, post.message_id, row.seq)
     posted = InboxRow(row.posted + 1, post.at, post.body)
     await db.run(
-        "INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)",
-        *(row.key, posted.position, post.at, payloads.COMMAND.seal(db, post.body, row.key, posted.position)),
-    )
-    await db.run(
         "UPDATE runs SET posted = ?, urgent = coalesce(?, urgent), owner = coalesce(owner, ?), wake_at = NULL"
         " WHERE key = ?",
         *(posted.position, posted.position if post.urgent else None, owner, row.key),
     )
     await _link(db, row.key, post.blobs, artifact=False)
+    if isinstance(verdict, Commit):
+        await committing(owner, verdict)(db)
+        released = verdict.extras and verdict.extras.release
+        claimed = None if released else await queries.load(db, row.id)
+        return Receipt(row.seq, posted.position, claimed, applied=verdict)
+    await db.run(
+        "INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)",
+        *(row.key, posted.position, post.at, payloads.COMMAND.seal(db, post.body, row.key, posted.position)),
+    )
     if row.owner is not None:
         return Receipt(row.seq, posted.position)
     stored.unread.append(posted)

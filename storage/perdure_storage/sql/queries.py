@@ -126,6 +126,14 @@ async def events(
     return _events(db, found)
 
 
+async def tail(
+    db: Session, run_id: str, after: int, kinds: Collection[str], limit: int
+) -> tuple[RunRow, list[EventRow]] | None:
+    if (found := await row(db, run_id)) is None:
+        return None
+    return found, await events(db, run_id, after, None, kinds, limit) if found.seq > after else []
+
+
 async def events_at(db: Session, run_id: str, seqs: Sequence[int]) -> list[EventRow]:
     found = [
         row

@@ -9,6 +9,7 @@ from perdure_storage.records import (
     Aged,
     AgentRow,
     Backup,
+    Check,
     Commit,
     Discard,
     Encryption,
@@ -108,7 +109,7 @@ class SqlStore(ABC):
     def commit(self, commit: Commit) -> Awaitable[None]:
         return self._batcher.submit(commit)
 
-    async def post(self, post: Post, check: Callable[[Stored], bool]) -> Receipt | None:
+    async def post(self, post: Post, check: Check) -> Receipt | None:
         return await self._write_alone(lambda db: commits.post(db, self.owner, post, check), post.run_id)
 
     async def due(self, wants: Sequence[Want], max_deaths: int) -> dict[str, float]:
@@ -236,6 +237,11 @@ class SqlStore(ABC):
         limit: int | None = None,
     ) -> list[EventRow]:
         return await self._read(lambda db: queries.events(db, run_id, after, until, kinds, limit))
+
+    async def tail(
+        self, run_id: str, after: int, kinds: Collection[str], limit: int
+    ) -> tuple[RunRow, list[EventRow]] | None:
+        return await self._read(lambda db: queries.tail(db, run_id, after, kinds, limit))
 
     async def events_at(self, run_id: str, seqs: Sequence[int]) -> list[EventRow]:
         return await self._read(lambda db: queries.events_at(db, run_id, seqs))

@@ -14,9 +14,8 @@ import aiosqlite
 
 from perdure_storage import descriptors
 from perdure_storage.errors import WRONG_LOOP, StorageError
-from perdure_storage.sql.commits import CHARGE
 from perdure_storage.sql.session import Rows, Work
-from perdure_storage.sqlite import forks, locks
+from perdure_storage.sqlite import appending, forks, locks
 from perdure_storage.sqlite.files import Files
 
 if TYPE_CHECKING:
@@ -26,10 +25,6 @@ T = TypeVar("T")
 
 BUSY_TIMEOUT_SECONDS = 5.0
 _CALL = "-- call"
-_ADVANCE = (
-    f"UPDATE runs SET seq = ?, updated_at = coalesce(?, updated_at), step = ?, {CHARGE}"
-    " WHERE key = ? AND seq = ? AND owner = ? AND urgent <= ? AND posted <= ?"
-)
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another process holds its write lock; try again when that has finished.",
     sqlite3.SQLITE_FULL: "Free some space on its disk.",
@@ -79,6 +74,7 @@ def connect(files: Files | None, *, patient: bool = True) -> sqlite3.Connection:
             factory=_Driver,
             timeout=BUSY_TIMEOUT_SECONDS if patient else 0,
             isolation_level=None,
+            cached_statements=256,
             check_same_thread=False,
         )
         if files:
@@ -122,22 +118,10 @@ class _Session:
         """There is only one at a time."""
 
     async def append(self, runs: Rows, events: Rows, logs: Rows, heads: Rows) -> bool:
-        await self.run_many(_ADVANCE, runs)
-        if self._cursor.rowcount != len(runs):
-            return False
-        if events:
-            await self.run_many(
-                "INSERT INTO events (run, seq, at, kind, body) VALUES (?, ?, ?, ?, ?)", events
-            )
-        if logs:
-            await self.run_many("INSERT INTO logs (run, log, position, body) VALUES (?, ?, ?, ?)", logs)
-        if heads:
-            await self.run_many(
-                "INSERT INTO heads (run, seq, body) VALUES (?, ?, ?)"
-                " ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, body = excluded.body",
-                heads,
-            )
-        return True
+        try:
+            return appending.append(self._cursor, runs, events, logs, heads)
+        except sqlite3.Error as error:
+            raise blame(error, self._name) from None
 
 
 def perform(db: sqlite3.Connection, name: str, work: Work[T]) -> T:

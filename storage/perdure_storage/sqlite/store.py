@@ -20,6 +20,7 @@ from perdure_storage.sql.store import SqlStore
 from perdure_storage.sqlite import formats, schema, upkeep, wal
 from perdure_storage.sqlite.backup import back_up
 from perdure_storage.sqlite.connection import Connection, unusable
+from perdure_storage.sqlite.doorbell import Doorbell
 from perdure_storage.sqlite.files import Files
 from perdure_storage.sqlite.guard import Guard
 from perdure_storage.sqlite.poll import Poll
@@ -58,6 +59,7 @@ class SqliteStore(SqlStore):
         self._presence: Presence | None = None
         self._connections: list[Connection] = []
         self._poll: Poll | None = None
+        self._doorbell: Doorbell | None = None
         self._unmigrated = self._reads_older_format = False
         self._seen: object = None
         self._known_owners: tuple[object, list[int]] = None, []
@@ -72,7 +74,7 @@ class SqliteStore(SqlStore):
                 f"Perdure needs SQLite 3.35 or later; this Python has {sqlite3.sqlite_version}."
             )
         self._worker = Worker(self._owner, platform.node(), os.getpid(), tuple(agents))
-        self._batcher = Batcher(self._transact)
+        self._batcher, self._reads = Batcher(self._transact), Batcher(self._look)
         try:
             if self.path != IN_MEMORY:
                 self._guard = Guard(Files.find(self.path, create=self._create))
@@ -88,6 +90,7 @@ class SqliteStore(SqlStore):
                 self._poll = Poll(self._guard.files)
                 self._poll.version()
                 self._presence = Presence(self.path, self._worker)
+                self._doorbell = Doorbell(self.path)
             await self._read(lambda db: db.run("SELECT 1"))  # Raises if we lack a key.
             if agents and self._presence:
                 self._presence.workers()
@@ -103,6 +106,7 @@ class SqliteStore(SqlStore):
     async def close(self, linger: Callable[[], None] | None = None) -> None:
         try:
             await self._batcher.drain()
+            await self._reads.drain()
             if self._poll:
                 await self._mend()
                 self._poll.close()  # Not last: the last to close copies the log into the database.
@@ -114,6 +118,8 @@ class SqliteStore(SqlStore):
                         await self._writer.call(lambda _: guard.let_go())
                 await self._connections.pop().close()
         finally:
+            if self._doorbell:
+                self._doorbell.close()
             if self._guard:
                 self._guard.close()
             if (presence := self._presence) and linger:
@@ -127,7 +133,7 @@ class SqliteStore(SqlStore):
 
     async def changed(self) -> None:
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await (self._doorbell.wait(POLL_SECONDS) if self._doorbell else asyncio.sleep(POLL_SECONDS))
             await self._mend()
             if (version := self._poll and self._poll.version()) != self._seen:
                 self._seen = version
@@ -264,7 +270,10 @@ class SqliteStore(SqlStore):
             with self._writing(db):
                 return self._writer.transact(db, apart)
 
-        return await self._writer.call(transact)
+        results = await self._writer.call(transact)
+        if self._doorbell:
+            self._doorbell.ring()
+        return results
 
     async def _write_without_keys(self, work: Work[None]) -> None:
         def transact(db: sqlite3.Connection) -> None:
@@ -274,6 +283,21 @@ class SqliteStore(SqlStore):
         await self._writer.call(transact)
 
     async def _read(self, work: Work[T]) -> T:
+        result: T = await (self._reads.submit(work) if self._reads.is_ours() else self._read_alone(work))
+        return result
+
+    async def _look(self, works: list[Any]) -> list[Any]:
+        """Reads that arrive together share a snapshot and a hop to the thread, unless one of them fails."""
+
+        async def read_all(db: Session) -> list[Any]:
+            return [await work(db) for work in works]
+
+        try:
+            return await self._read_alone(read_all)
+        except Exception as error:
+            return [error] if len(works) == 1 else [(await self._look([work]))[0] for work in works]
+
+    async def _read_alone(self, work: Work[T]) -> T:
         work = self._keyring.around(work)
 
         def read(db: sqlite3.Connection) -> T:
