@@ -24,12 +24,16 @@ def server_url():
     return os.environ[VARIABLE]
 
 
+def with_schema(server, schema):
+    return f"{server}{'&' if '?' in server else '?'}schema={schema}"
+
+
 @contextlib.contextmanager
 def fresh_database():
     """The URL of a schema that nobody has used, which is dropped afterwards."""
     server, schema = server_url(), f"test_{uuid.uuid4().hex}"
     try:
-        yield f"{server}{'&' if '?' in server else '?'}schema={schema}"
+        yield with_schema(server, schema)
     finally:
         query(server, f"DROP SCHEMA IF EXISTS {schema} CASCADE")
 
