@@ -96,7 +96,7 @@ class Validated(Form):
     def _revive(self, data: Any, note: Note) -> tuple[Any, bool]:
         """`data` with objects in place of what the notes name, and whether there is any."""
         if note.binary and isinstance(data, str):
-            return base64.urlsafe_b64decode(data), True
+            return base64.b64decode(data.replace("-", "+").replace("_", "/")), True  # Either alphabet.
         cls = self._classes.get(note.type) if isinstance(data, dict) else None
         if models.is_built_unchecked(cls):
             try:
