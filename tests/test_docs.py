@@ -14,9 +14,10 @@ PAGES = {
 
 
 def with_code():
-    """A page is slow if it starts many commands, or imports the frameworks."""
+    """A page is slow if it starts many commands, or imports the frameworks or the crash test."""
     for name, text in PAGES.items():
-        is_slow = len(re.findall(r"^(\$ )?perdure ", text, re.MULTILINE)) > 2 or "import create_agent" in text
+        commands = re.findall(r"^(\$ )?perdure ", text, re.MULTILINE)
+        is_slow = len(commands) > 2 or bool(re.search(r"from perdure\.(ai|adapters|testing)\b", text))
         if re.search("```(py|sh|console)", text):
             yield pytest.param(name, marks=[pytest.mark.slow] * is_slow)
 

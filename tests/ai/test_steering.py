@@ -197,6 +197,7 @@ def test_from_blocking_code():
     assert kinds == ["tool_call", "waiting", "tool_result", "text", "end_of_turn"]
 
 
+@pytest.mark.slow
 async def test_runs_that_the_release_left_waiting_finish_and_can_be_steered(released, tmp_path, world):
     path = tmp_path / "runs.db"
     released.run(

@@ -86,6 +86,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_a_process_killed_in_a_write_is_resumed_without_asking_or_paying_again(path, world):
     run_python("-c", f"SCRIPT = {SCRIPT!r}{KILLED_IN_A_WRITE}", path, world.path, expect=KILLED)
     model = ScriptedModel(*SCRIPT)

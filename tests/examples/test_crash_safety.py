@@ -155,7 +155,12 @@ def pydantic_agent(example, folder):
     yield crash_test(example.support, {"prompt": "Refund o-17"}, folder, max_points=few(4))
 
 
-@pytest.mark.parametrize("name", CASES)
+QUICK = {"first_agent", "process_kill", "service", "pydantic_agent"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in CASES]
+)
 async def test_an_example_needs_nobody_after_a_crash_anywhere(name, tmp_path):
     numbers = itertools.count()
 

@@ -9,12 +9,14 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from support.programs import EXAMPLES, run_example
 from support.runs import PATIENCE, runtime_of
 from support.stores import eventually, opened, row
 
 
+@pytest.mark.slow
 def test_expense():
     assert run_example("expense").splitlines() == [
         "-- a new process, for the employees",
@@ -41,6 +43,7 @@ def test_sync_script():
     ]
 
 
+@pytest.mark.slow
 def test_batch():
     output = run_example("batch", 600)
     assert 300 <= int(re.search(r"killed with (\d+) of 600", output)[1]) < 600

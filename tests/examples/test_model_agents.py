@@ -6,6 +6,7 @@ import pytest
 from support.programs import EXAMPLES, run_example
 
 
+@pytest.mark.slow
 def test_coding_agent():
     before = (EXAMPLES / "invoices/invoices.py").read_text()
     output = run_example("coding_agent")
@@ -53,6 +54,7 @@ async def test_the_model_that_is_named_is_the_one_asked(name, capsys):
     assert capsys.readouterr().out.startswith("Model: no-such-model")
 
 
+@pytest.mark.slow
 def test_langgraph_refund():
     assert run_example("langgraph_refund").splitlines() == [
         "The worker ended with SIGKILL.",

@@ -83,6 +83,7 @@ with SyncRuntime("runs.db", agents=[after.handle], durability="process") as runt
 """
 
 
+@pytest.mark.slow
 async def test_after_is_killed_after_its_refund_and_in_its_wait_and_has_its_prompt_edited(provider):
     run_python("-c", VICTIM, FOLDER, expect=KILLED)
     handle = runpy.run_path(str(FOLDER / "after.py"))["handle"]

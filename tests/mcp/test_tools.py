@@ -89,6 +89,7 @@ async def test_after_a_kill_in_a_call_over_stdio_the_write_is_not_sent_again(pat
     assert len(world.done()) == 1
 
 
+@pytest.mark.slow
 async def test_a_server_that_dies_in_a_call_or_between_calls_is_started_again(world):
     async with connect(over_stdio(world), prefix="mortal_") as tools:
         reconciled(tools)

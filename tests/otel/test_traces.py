@@ -70,6 +70,7 @@ async def test_an_approval_from_a_plain_client_a_week_later_is_in_the_same_trace
     assert backend.spans("wait approval")[0].attributes["perdure.outcome"] == "approved"
 
 
+@pytest.mark.slow
 def test_a_trace_survives_a_kill(backend, tmp_path):
     def perdure(*words, expect):
         return run_python("-m", "perdure", *words, "--db", "runs.db", expect=expect).stdout

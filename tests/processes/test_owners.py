@@ -101,6 +101,7 @@ async def test_a_worker_that_leaves_hands_its_runs_over_with_no_blame(database, 
         assert not {"run.recovered", "actor.crashed"} & set(await kinds(run))
 
 
+@pytest.mark.slow
 async def test_nothing_acknowledged_is_lost_while_writers_fill_the_log_and_are_killed(path, world):
     async with workers(path, world, 3) as team, runtime_of(database=path) as client:
         runs = [await client.start("clerk", {}, run_id=str(n)) for n in range(6)]

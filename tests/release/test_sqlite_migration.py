@@ -125,6 +125,7 @@ for count in itertools.count():
 """
 
 
+@pytest.mark.slow
 async def test_a_kill_at_any_statement_loses_nothing(old):
     before = schema(old), rows(old)
     with process(KILLED_AT_EACH_STATEMENT, old) as child:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import pydantic
+import pytest
 
 from perdure import Call, tool
 from support.programs import ROOT
@@ -113,6 +114,7 @@ async def main(runtime: Runtime) -> None:
 """
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_a_wrong_argument(tmp_path):
     """In strict mode, an ignore that is not needed is an error too."""
     (tmp_path / "agents.py").write_text(TYPED)

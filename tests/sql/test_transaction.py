@@ -92,6 +92,7 @@ async def test_a_kill_on_either_side_of_the_commit_books_once(shop, path, point)
     assert shop.results == []
 
 
+@pytest.mark.slow
 async def test_results_that_crashes_left_are_cleared_unless_a_run_may_still_need_them(sqlite_shop, path):
     shop, elsewhere = sqlite_shop, path.with_name("other.db")
     killed("after the commit", elsewhere, shop)

@@ -94,6 +94,7 @@ async def test_a_read_sees_one_instant_though_the_log_is_emptied_under_it(databa
     assert count == steps
 
 
+@pytest.mark.slow
 async def test_processes_that_read_the_folder_without_pause_lose_no_update(database):
     script = f"""
 import threading

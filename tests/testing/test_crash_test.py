@@ -176,6 +176,7 @@ async def test_a_script_plays_the_people_and_a_week_passes():
     assert seen == [["paid 4", 3, "now"]] * (15 + 2)
 
 
+@pytest.mark.slow
 async def test_children_limits_and_retries():
     write = payment(limit=Limit(1, per=5))
     child = agent_of(lambda ctx: ctx.call(write, ctx.state.value), "child")

@@ -92,6 +92,7 @@ asyncio.run(main())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces RLIMIT_AS")
+@pytest.mark.slow
 def test_a_value_that_would_not_fit_in_memory_is_refused_by_every_way_in():
     refusals = output_of(run_python("-c", CAPPED, env={"MALLOC_ARENA_MAX": "2"})).splitlines()
     assert ["the limit is 67,108,864" in line for line in refusals] == [

@@ -239,6 +239,7 @@ def seeded(examples):
 
 @seeded(20)
 @given(typed_values)
+@pytest.mark.slow
 def test_generated_values_arrive_exactly_by_every_way_in(typed):
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(check_every_way(*typed, f"{folder}/runs.db"))

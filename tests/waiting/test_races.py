@@ -4,6 +4,8 @@ import asyncio
 import random
 from functools import partial
 
+import pytest
+
 from perdure import Done, RunEnded, tool
 from perdure_storage.connect import store_for
 from perdure_storage.errors import Stale
@@ -58,6 +60,7 @@ async def collect(ctx):
     return collect if len(seen) < ctx.state.n else Done(seen)
 
 
+@pytest.mark.slow
 async def test_no_signal_is_lost_or_used_twice(database):
     agent, collisions = agent_with(collect), set()
 
