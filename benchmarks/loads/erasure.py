@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from unittest import mock
 
 from loads import copies
 from loads.process import file_mb
@@ -37,8 +38,9 @@ async def milliseconds(client, customer, **options):
     return (time.perf_counter() - began) * 1000
 
 
+# So that every size does the same work. Compacting is timed apart.
+@mock.patch.object(erase, "ALWAYS_COMPACT_BYTES", 0)
 async def erasure(system, runs):
-    erase.ALWAYS_COMPACT_BYTES = 0  # So that every size does the same work. Compacting is timed apart.
     await populate("runs.db")
     with copies.connected("runs.db") as db:
         for table in ("runs", "events", "tags"):

@@ -59,8 +59,8 @@ def memory_mb(pid="self"):
 
 
 def cpu_seconds(pid):
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+    """Of all its threads. The clock's id is the one that C's `clock_getcpuclockid` gives."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def server_pids(database):

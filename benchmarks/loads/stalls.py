@@ -26,15 +26,6 @@ async def make_long_run(system, steps):
         await (await runtime.start(AGENTS["write"], State(steps), run_id="long")).result()
 
 
-async def make_requests(system, runs):
-    async def park():
-        await (await runtime.start(AGENTS["gate"], State())).wait_idle()
-
-    async with Runtime("runs.db", agents=AGENTS.values(), durability="process") as runtime:
-        for _ in range(runs // 200):
-            await asyncio.gather(*(park() for _ in range(200)))
-
-
 async def stall_export(system, steps):
     """Of a run of that many steps, with a write in each."""
     prepare("make_long_run", steps)
@@ -53,7 +44,7 @@ async def stall_effects(system, steps):
 
 
 async def stall_pending(system, runs):
-    prepare("make_requests", runs)
+    prepare("make_waiting_runs", runs)
     await system.open()
     requests, figures = await watched(system.runtime.pending())
     assert len(requests) == runs

@@ -17,18 +17,18 @@ REAL_RUNS = 200
 
 async def waiting(system, runs, seconds):
     """A fresh process beside that many waiting runs."""
-    child("park_some")
+    await make_waiting_runs(system, runs)
+    return child("beside_waiting", seconds) | {"file_mb": file_mb()}
+
+
+async def make_waiting_runs(system, runs):
+    await system.open()
+    await asyncio.gather(*(system.park(f"run-{number}") for number in range(REAL_RUNS)))
+    await system.runtime.__aexit__()
     with copies.connected("runs.db") as db:
         for table in ("runs", "events", "requests"):
             copies.add(db, table, runs // REAL_RUNS - 1, **copies.NEW_RUN)
         assert db.execute("SELECT count(*) FROM requests").fetchone()[0] == runs
-    return child("beside_waiting", seconds) | {"file_mb": file_mb()}
-
-
-async def park_some(system):
-    await system.open()
-    await asyncio.gather(*(system.park(f"run-{number}") for number in range(REAL_RUNS)))
-    await system.runtime.__aexit__()
 
 
 async def beside_waiting(system, seconds):

@@ -83,7 +83,7 @@ def stalls():
     with prepared(job("perdure", "make_long_run", steps)) as folder:
         measure(f"`export` of {steps:,} steps with a write in each", "stall_export", steps, copy_of=folder)
         measure("`effects` of that run", "stall_effects", steps, copy_of=folder)
-    with prepared(job("perdure", "make_requests", requests)) as folder:
+    with prepared(job("perdure", "make_waiting_runs", requests)) as folder:
         measure(f"`pending` of {requests:,} requests", "stall_pending", requests, copy_of=folder)
     measure(f"A `map` of {children:,} children", "stall_map", children)
     measure(f"Stepping a state of {kilobytes / 1000:g} MB, in small records", "stall_state", kilobytes)
