@@ -23,9 +23,11 @@ def seconds(duration: Duration, name: str = "a duration") -> float:
 class Clock(Protocol):
     """What time it is, and a way to wait for a later one."""
 
-    def now(self) -> float: ...
+    def now(self) -> float:
+        """Seconds since the epoch."""
 
-    async def sleep_until(self, moment: float) -> None: ...
+    async def sleep_until(self, moment: float) -> None:
+        """Return once `now()` has reached `moment`."""
 
 
 class SystemClock:
@@ -69,6 +71,7 @@ class ManualClock:
         self._sleepers: dict[anyio.Event, float] = {}
 
     def now(self) -> float:
+        """Seconds since the epoch, as far as the clock has been advanced."""
         return self._now
 
     def advance(self, duration: Duration) -> None:
@@ -79,6 +82,7 @@ class ManualClock:
                 alarm.set()
 
     async def sleep_until(self, moment: float) -> None:
+        """Return once the clock has been advanced to `moment`."""
         if moment <= self._now:
             return
         alarm = anyio.Event()

@@ -21,6 +21,7 @@ from perdure.runtime import Runtime
 from perdure.schedule import Schedule
 from perdure.working.memory import Memories
 from perdure_storage import descriptors
+from perdure_storage.errors import FORKED
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -74,7 +75,7 @@ class _Loop:
         if (portal := self.portal) is None:
             raise RuntimeError("The runtime is not open. Use it inside `with SyncRuntime(...) as runtime:`.")
         if os.getpid() != self._process:
-            raise RuntimeError("A runtime does not survive a fork. Open one in each process, after the fork.")
+            raise RuntimeError(FORKED)
         if threading.current_thread() is self._thread:
             raise RuntimeError(
                 "This call would block the runtime's own event loop. Make it from a plain `def` tool."

@@ -1,5 +1,6 @@
 """What a store raises."""
 
+FORKED = "A runtime does not survive a fork. Open one in each process, after the fork."
 WRONG_LOOP = (
     "A Runtime works only on the loop that opened it, and does not survive a fork."
     " From other threads, use a SyncRuntime; in other processes, open one after the fork."

@@ -188,7 +188,7 @@ class Store(Protocol):
     async def probe(self) -> None:
         """Raise unless the database can be written. It changes nothing, and never migrates."""
 
-    async def neglect(self, before: float, notice_tag: str) -> Neglect:
+    async def neglect(self, before: float) -> Neglect:
         """What is standing still. Work is overdue if it was due by `before`."""
 
     # Reading

@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from perdure.client import listing
 from perdure.engine.engine import Engine
 from perdure.errors import NotFound
 from perdure.history.explain import Explanation, explain
+from perdure.scheduling.rules import tags_of
 from perdure.values.text import checked_name, storable
 from perdure.views import Page
-from perdure_storage.records import LimitLoad, ScheduleRow, Total
+from perdure_storage.records import LimitLoad, Total
 
 
 class Fleet:
@@ -52,11 +51,4 @@ class Fleet:
         return await self._store.limits(self.tags)
 
     async def schedule_ids(self) -> set[str]:
-        return {row.id for row in await self._store.schedules() if self.includes(_tags_of(row))}
-
-
-def _tags_of(schedule: ScheduleRow) -> dict[str, str]:
-    try:
-        return msgspec.json.decode(schedule.tags, type=dict[str, str])
-    except (msgspec.DecodeError, TypeError):
-        return {}
+        return {row.id for row in await self._store.schedules() if self.includes(tags_of(row))}

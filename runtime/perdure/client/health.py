@@ -10,7 +10,6 @@ from perdure.client.schedules import DAMAGED
 from perdure.core.operations import Reason
 from perdure.engine.engine import Engine
 from perdure.errors import StorageError
-from perdure.stored import notices
 from perdure.upkeep import encryption
 from perdure.values.text import printable
 
@@ -36,7 +35,7 @@ async def _writing(engine: Engine) -> list[Reason]:
 
 
 async def _work(engine: Engine) -> list[Reason]:
-    found = await engine.store.neglect(engine.clock.now() - OVERDUE_SECONDS, notices.TAG)
+    found = await engine.store.neglect(engine.clock.now() - OVERDUE_SECONDS)
     messages = {
         "overdue": [
             f"Work is overdue for agent {agent!r}, which has no worker. Start one." for agent in found.overdue

@@ -186,4 +186,4 @@ async def _require_reachable(store: Store, run_id: str, to: int) -> None:
 async def _require_payloads(engine: Engine, run_id: str, checkpoint_id: int, action: str) -> None:
     await watching.row_of(engine, run_id)
     if not await checkpoints.fields_at(engine.store, run_id, checkpoint_id):
-        raise Conflict(f"Cannot {action} run {run_id!r}: its payloads have been pruned.")
+        raise Conflict(f"Cannot {action} run {run_id!r}: its payloads have been pruned. Start a new run.")

@@ -54,9 +54,7 @@ async def row_of(engine: Engine, run_id: str) -> RunRow:
 async def until(engine: Engine, run_id: str, done: Callable[[RunRow], bool]) -> tuple[RunRow, RunState]:
     with engine.feed.watch(run_id) as watch:
         while True:
-            if (stored := await engine.store.load(run_id)) is None:
-                raise await reading.missing(engine.store, run_id)
-            if done(stored.row):
+            if done((stored := await reading.stored(engine.store, run_id)).row):
                 return stored.row, reading.restored(stored)
             await changed(engine, watch)
 
@@ -175,4 +173,4 @@ async def reply(engine: Engine, run_id: str, after: int, message_id: str) -> Any
             if "value" not in event.data:
                 raise NotFound(f"Run {run_id!r} replied to that request, but its reply has been pruned.")
             return event.data["value"]
-    raise RunEnded(f"Run {run_id!r} has ended without replying.")
+    raise RunEnded(f"Run {run_id!r} has ended without replying. Have its step call ctx.reply().")

@@ -9,11 +9,12 @@ from perdure.core import budget, matcher, once, permits
 from perdure.core import events as e
 from perdure.core.fold import ONE_CALL
 from perdure.core.live import Live
-from perdure.core.messages import Attempted, Equipped, Late, ReconcileReport
+from perdure.core.messages import Late
 from perdure.core.operations import CLIENT, MIN_STEP_SECONDS, Failure, Operation, Reason
+from perdure.core.outputs import Outputs
+from perdure.core.reports import Attempted, Equipped, ReconcileReport
 from perdure.core.state import RunState
 from perdure.core.status import held
-from perdure.core.waits import Outputs
 
 MAX_FAILED_CHECKS = 3
 _STILL_RUNNING = Failure("Interrupted", "the worker lost the run while it was making the call")

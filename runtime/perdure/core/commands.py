@@ -11,10 +11,10 @@ from perdure.core import budget, calls, once, permits, waits
 from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.operations import Decision, Failure, Reason
+from perdure.core.outputs import Broadcast, Outputs, Send
 from perdure.core.state import RunState
 from perdure.core.status import Status, redrivable, status
 from perdure.core.steers import STEER
-from perdure.core.waits import Outputs
 from perdure.errors import Conflict, NotFound, RequestClosed, RunEnded
 
 _REFUSALS = ("denied", "revoked")
@@ -47,7 +47,7 @@ def obey(run: RunState, command: m.Command) -> Outputs:
             yield from _hear_of_end(run, command)
         case m.Watch():
             if run.outcome:
-                yield m.Send(command.watcher, m.Ended(run.id, run.outcome))
+                yield Send(command.watcher, m.Ended(run.id, run.outcome))
             elif command.watcher not in run.watchers:
                 yield e.RunWatched(command.watcher)
         case m.Dequeue() if run.queued:
@@ -80,7 +80,7 @@ def obey(run: RunState, command: m.Command) -> Outputs:
         case m.SetBudget() | m.Recheck():
             if isinstance(command, m.SetBudget):
                 yield e.BudgetSet(command.budget, command.by)
-                yield m.Broadcast(m.Recheck())
+                yield Broadcast(m.Recheck())
             if run.hold and run.hold.code == budget.CODE:
                 yield e.RunUnparked()
 
@@ -141,7 +141,7 @@ def _hear_of_end(run: RunState, news: m.Ended) -> Outputs:
         next_child = group.child(group.released) if group.released < group.count else None
         yield e.ChildEnded(news.spawn, news.run_id, news.outcome.status)
         if next_child and not run.ended:
-            yield m.Send(next_child, m.Dequeue())
+            yield Send(next_child, m.Dequeue())
 
 
 def _resolve(run: RunState, command: m.Resolve) -> Outputs:

@@ -5,15 +5,15 @@ import contextlib
 import msgspec
 
 from perdure.bounds import MAX_UNANSWERED
-from perdure.core import budget, calls, commands, matcher, once, permits, timing, visits, waits
+from perdure.core import budget, calls, commands, matcher, once, permits, reports, timing, visits, waits
 from perdure.core import events as e
 from perdure.core import messages as m
 from perdure.core.fold import ONE_STEP
 from perdure.core.live import Live
 from perdure.core.operations import Reason
+from perdure.core.outputs import Outputs
 from perdure.core.state import RunState
 from perdure.core.status import CODE_REASONS, held
-from perdure.core.waits import Outputs
 from perdure.errors import PerdureError
 from perdure_storage.records import InboxRow, Usage
 
@@ -31,28 +31,28 @@ def read(run: RunState, unread: InboxRow) -> Outputs:
         yield from commands.obey(run, m.decode_command(unread.body))
 
 
-def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
+def decide(run: RunState, live: Live, report: reports.Report, now: float) -> Outputs:
     match report:
-        case m.Attempted():
+        case reports.Attempted():
             yield from calls.attempted(run, live, report, now)
-        case m.Loaded():
+        case reports.Loaded():
             yield from _recover(run, live, report, now)
-        case m.ReconcileReport():
+        case reports.ReconcileReport():
             yield from calls.reconciled(run, live, report, now)
-        case m.Equipped():
+        case reports.Equipped():
             yield from calls.equipped(run, report)
-        case m.Begun():
+        case reports.Begun():
             yield from permits.begun(run, report)
-        case m.EditedKey():
+        case reports.EditedKey():
             yield from once.edited(run, report)
-        case m.Output():
+        case reports.Chunks():
             if (op := run.journal.get(report.id)) and op.attempts == report.attempt and not op.final:
                 yield e.Streamed(op.id, op.intent.name, report.attempt, report.chunks, op.intent.label)
-        case m.Note():
+        case reports.Note():
             yield e.Noted(report.id, report.name, report.charge, report.external_id, report.versions)
-        case m.Dropped():
+        case reports.Dropped():
             yield from waits.drop(run, report)
-        case m.Fitted() if live.current(run):
+        case reports.Fitted() if live.current(run):
             if run.hold and run.hold.code in CODE_REASONS:
                 yield e.RunUnparked()
             if report.draft:
@@ -61,7 +61,7 @@ def decide(run: RunState, live: Live, report: m.Report, now: float) -> Outputs:
                 )
             if not run.started:
                 yield e.RunStarted(report.version, report.step, report.versions)
-        case m.Inherit() if run.origin:
+        case reports.Inherit() if run.origin:
             reused, strict = set(run.origin.reused), not run.origin.accepted
             writes = [write for write in report.writes if write.source not in reused]
             writes = [msgspec.structs.replace(w, step=None, strict=strict, foreign=True) for w in writes]
@@ -127,7 +127,7 @@ def _review_shared(run: RunState, live: Live, now: float) -> Outputs:
     yield from once.review(run)
 
 
-def _recover(run: RunState, live: Live, report: m.Loaded, now: float) -> Outputs:
+def _recover(run: RunState, live: Live, report: reports.Loaded, now: float) -> Outputs:
     died = report.deaths > run.deaths
     if died:
         yield e.RunRecovered(report.deaths)

@@ -513,10 +513,8 @@ def _permit_granted(run: RunState, event: e.PermitGranted, at: float) -> None:
 
 @_rule
 def _permit_revoked(run: RunState, event: e.PermitRevoked, at: float) -> None:
-    run.permits[event.purpose].granted = False
-    if not run.permits[
-        event.purpose
-    ].limit:  # It has not asked yet, and learns the queue's name when it does.
+    (permit := run.permits[event.purpose]).granted = False
+    if not permit.limit:  # It has not asked yet, and learns the queue's name when it does.
         del run.permits[event.purpose]
 
 

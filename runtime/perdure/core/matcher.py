@@ -12,10 +12,10 @@ from msgspec import Raw
 from perdure.core import events as e
 from perdure.core import once, steers, waits
 from perdure.core.live import Ask, Entry
-from perdure.core.messages import CancelFamily, Create, Ended, Send, Watch
+from perdure.core.messages import Ended, Watch
 from perdure.core.operations import REPEATED, Inherited, Intent, Operation, Reason
+from perdure.core.outputs import CancelFamily, Create, Outputs, Send
 from perdure.core.state import Outcome, RunState
-from perdure.core.waits import Outputs
 
 
 def owed(run: RunState) -> set[str]:

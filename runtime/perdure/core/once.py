@@ -11,11 +11,12 @@ hears when the holder settles or leaves the key. A holder whose outcome is unkno
 from typing import Literal
 
 from perdure.core import events as e
-from perdure.core.messages import EditedKey, KeyNews
+from perdure.core.messages import KeyNews
 from perdure.core.operations import Decision, Failure, Operation
+from perdure.core.outputs import Outputs
+from perdure.core.reports import EditedKey
 from perdure.core.state import BusinessKey, RunState
 from perdure.core.status import held
-from perdure.core.waits import Outputs
 from perdure.values import blobs
 from perdure_storage.records import KeyChange
 

@@ -6,11 +6,12 @@ nothing to do, and rests on disk like a run that waits for a signal.
 
 from perdure.core import events as e
 from perdure.core.live import Live
-from perdure.core.messages import Begun, Grant
+from perdure.core.messages import Grant
 from perdure.core.operations import CLIENT, Operation
+from perdure.core.outputs import Outputs
+from perdure.core.reports import Begun
 from perdure.core.state import PLACE, Permit, RunState
 from perdure.core.status import held
-from perdure.core.waits import Outputs
 from perdure_storage.records import PermitChange, Quota
 
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from perdure.core import events as e
 from perdure.core.live import Ask
 from perdure.core.operations import Decision, Failure
+from perdure.core.outputs import Outputs
 from perdure.core.state import RunState
-from perdure.core.waits import Outputs
 
 STEER = "perdure.steer"
 WITHDRAWN = Failure("Steered", "the user said something new before it went out, so it was withdrawn")

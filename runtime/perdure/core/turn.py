@@ -6,10 +6,10 @@ import msgspec
 
 from perdure.core import events as e
 from perdure.core import fold
-from perdure.core.messages import CANCEL_DESCENDANT, Broadcast, Cancel, CancelFamily, Create, Send
+from perdure.core.messages import Cancel
 from perdure.core.operations import Operation
+from perdure.core.outputs import CANCEL_DESCENDANT, Broadcast, CancelFamily, Create, Output, Send
 from perdure.core.state import RunState
-from perdure.core.waits import Output
 from perdure.values import blobs
 from perdure_storage.records import (
     Cancellation,

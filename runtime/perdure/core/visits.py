@@ -7,13 +7,13 @@ from perdure.core import events as e
 from perdure.core.calls import unsettled
 from perdure.core.fold import ONE_STEP
 from perdure.core.live import Entry, Incompatible, Live, Moved, Raised
-from perdure.core.messages import CancelFamily, Ended, Send
+from perdure.core.messages import Ended
 from perdure.core.operations import ABSENT, Failure, Inherited, Reason
+from perdure.core.outputs import CancelFamily, Outputs, Send
 from perdure.core.state import RunState
 from perdure.core.status import held
 from perdure.core.steers import STEER
 from perdure.core.timing import in_flight, is_wait, reads_in_line, stale
-from perdure.core.waits import Outputs
 
 MAX_CHURN = 3
 

@@ -1,17 +1,12 @@
 """Settling waits: signals reach receives, children reach gathers, and deadlines pass."""
 
-from collections.abc import Iterator
-
 from msgspec import Raw
 
 from perdure.core import events as e
-from perdure.core.messages import Broadcast, CancelFamily, Create, Dropped, Send
 from perdure.core.operations import Decision, Failure, Operation, Reason
+from perdure.core.outputs import CancelFamily, Outputs
+from perdure.core.reports import Dropped
 from perdure.core.state import ChildGroup, RunState
-from perdure_storage.records import KeyChange, MemoryChange, PermitChange
-
-Output = e.Event | Send | Broadcast | CancelFamily | Create | MemoryChange | PermitChange | KeyChange
-Outputs = Iterator[Output]
 
 EAGER = "first_failure"
 """The name of a gather that ends at the first child that does not complete."""

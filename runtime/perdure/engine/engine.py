@@ -29,7 +29,7 @@ from perdure.services import Services
 from perdure.stored.creation import same_start
 from perdure.working.draft import Draft
 from perdure_actors import Supervisor
-from perdure_storage.errors import WRONG_LOOP, Exists, StorageError
+from perdure_storage.errors import FORKED, WRONG_LOOP, Exists, StorageError
 from perdure_storage.records import NewRun
 
 T = TypeVar("T")
@@ -141,7 +141,7 @@ class Engine:
     def here(self) -> Self:
         """The engine. In a forked child this raises, since a call there would hang."""
         if self.inherited:
-            raise RuntimeError("A runtime does not survive a fork. Open one in each process, after the fork.")
+            raise RuntimeError(FORKED)
         return self
 
     def require_own_loop(self) -> None:
@@ -153,7 +153,7 @@ class Engine:
         """Finish a write, and whatever must follow it, even if the caller is cancelled."""
         if self.closed:
             write.close()
-            raise StorageError("The runtime is closed.")
+            raise StorageError("The runtime is closed. Use it inside its `async with` block.")
         if asyncio.get_running_loop() is not self.loop:
             write.close()
             raise RuntimeError(WRONG_LOOP)

@@ -7,6 +7,7 @@ import time
 from perdure.core import decide
 from perdure.core import events as e
 from perdure.core import messages as m
+from perdure.core.outputs import CANCEL_DESCENDANT
 from perdure.core.steers import STEER
 from perdure.engine.engine import Engine
 from perdure.runner.posting import judge
@@ -61,7 +62,7 @@ async def _store(
     )
     # Cancel the descendants in the same transaction, so that none starts a call in the meantime.
     if isinstance(command, m.Cancel):
-        posted.below = m.CANCEL_DESCENDANT
+        posted.below = CANCEL_DESCENDANT
     began = time.perf_counter()
     receipt = await engine.store.post(
         posted, lambda stored: judge(engine.services, stored, command, posted) or regardless

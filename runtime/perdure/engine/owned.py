@@ -42,12 +42,8 @@ class OwnedRuns:
         wakeup: Wakeup,
     ) -> None:
         self.actors: dict[str, RunActor] = {}
-        self._services, self._store, self._tasks, self._supervisor = (
-            services,
-            services.store,
-            tasks,
-            supervisor,
-        )
+        self._services, self._store = services, services.store
+        self._tasks, self._supervisor = tasks, supervisor
         self._scheduler, self._feed, self._wakeup = scheduler, feed, wakeup
         self._limiters = Limiters(services.stopwatch)
         self._late = asyncio.Lock()
@@ -130,10 +126,8 @@ class OwnedRuns:
                 self._scheduler.expect_suspects()
             if SCHEDULE_TAG in actor.tags and extras.status_row and extras.status_row.ended:
                 self._wakeup.schedules.set()  # A missed tick may have been waiting for this.
-            if extras.sent or extras.broadcasts or extras.cancellations:
+            if extras.reach_other_runs or notices:
                 self._wakeup.wake(inbox=True)
-            elif extras.permits or extras.keys or extras.children or notices:
-                self._wakeup.wake(inbox=True)  # A new run may have joined a queue.
             elif extras.wake_at is not None:
                 self._wakeup.wake()
 

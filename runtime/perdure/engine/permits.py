@@ -16,11 +16,8 @@ class Permits:
     """Only workers grant, so that a client's clock decides no rate."""
 
     def __init__(self, services: Services, wakeup: Wakeup) -> None:
-        self._store, self._clock, self._agents = (
-            services.store,
-            services.clock,
-            list(services.registry.newest),
-        )
+        self._store, self._clock = services.store, services.clock
+        self._agents = list(services.registry.newest)
         self._look = functools.partial(wakeup.wake, inbox=True)
         self._alarm = Alarm(services.clock, self._look)
 

@@ -10,7 +10,8 @@ from typing import Protocol
 from perdure.core import calls, timing
 from perdure.core.decide import MAX_INNOCENT_DEATHS, advance, decide, read
 from perdure.core.live import Live, Moved
-from perdure.core.messages import TICK, Attempted, Late, Loaded, Report
+from perdure.core.messages import Late
+from perdure.core.reports import TICK, Attempted, Loaded, Report
 from perdure.core.state import Outcome, RunState
 from perdure.core.turn import Turn
 from perdure.runner import clockwatch
@@ -283,7 +284,7 @@ class RunActor(Actor[Message]):
             self.crashes = min(self._record.run.crashes, self.restart.max_restarts)
             self._attempts.cut_all()
         else:
-            _log.error("%r met an error of its own", self, exc_info=error)
+            _log.error("%r failed in Perdure's own code", self, exc_info=error)
             self.crashes += 1
         self._stepper.close()
         self._record.outdated, self._record.releasing = True, False

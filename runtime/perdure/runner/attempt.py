@@ -16,8 +16,9 @@ from perdure.agents.running import calling
 from perdure.agents.signature import Function
 from perdure.agents.toolbox import ToolCode
 from perdure.core.failures import failure
-from perdure.core.messages import Attempted, Begun, Late, ReconcileReport
+from perdure.core.messages import Late
 from perdure.core.operations import ABSENT, Failure, Operation
+from perdure.core.reports import Attempted, Begun, ReconcileReport
 from perdure.errors import NeverApplied, NotApplied
 from perdure.runner.limiter import Limiter
 from perdure.runner.messages import Message, Sender

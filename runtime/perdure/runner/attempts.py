@@ -10,8 +10,9 @@ from perdure.agents.policies import quota
 from perdure.agents.toolbox import ToolCode
 from perdure.core import calls, timing
 from perdure.core.failures import failure
-from perdure.core.messages import TICK, Attempted, EditedKey, Equipped, Late, ReconcileReport, Report
+from perdure.core.messages import Late
 from perdure.core.operations import Operation, Reason
+from perdure.core.reports import TICK, Attempted, EditedKey, Equipped, ReconcileReport, Report
 from perdure.core.state import RunState
 from perdure.core.status import CODE_REASONS
 from perdure.runner.attempt import Attempt

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, Literal
 
-from perdure.core.messages import Report
+from perdure.core.reports import Report
 from perdure.steps.port import FromStep
 
 INBOX: Final = "inbox"

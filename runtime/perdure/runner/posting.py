@@ -9,7 +9,7 @@ import itertools
 
 import msgspec
 
-from perdure.core import commands, decide, timing, waits
+from perdure.core import commands, decide, reports, timing, waits
 from perdure.core import messages as m
 from perdure.core.live import Live
 from perdure.core.state import RunState
@@ -29,7 +29,9 @@ def judge(services: Services, stored: Stored, command: m.Command, post: Post) ->
         record.adopt(stored, run)
     turn = Turn(run, now, {})
     if row.deaths > run.deaths:
-        turn.take(decide.decide(run, Live(), m.Loaded(row.deaths, services.store.death_is_certain), now))
+        turn.take(
+            decide.decide(run, Live(), reports.Loaded(row.deaths, services.store.death_is_certain), now)
+        )
     try:
         for unread in stored.unread:
             turn.take(decide.read(run, unread))
@@ -65,4 +67,4 @@ def _finish(services: Services, record: RunRecord, turn: Turn) -> Commit | None:
     )
     record.releasing = not goes_on_here and timing.may_rest(run, live, now)
     commit = record.prepare(turn, None, wake_at, again=False)
-    return None if run.ended or turn.extras.reach_other_runs else commit
+    return None if run.ended or turn.extras.reach_other_runs or turn.extras.notices else commit

@@ -1,9 +1,9 @@
 """An owned run and its copy on disk: loading it, and committing turns through conflicts and faults.
 
-A turn is guarded if a command could forbid it, as a cancel forbids a dispatch. The store refuses a guarded
-commit while any command is unread. The actor then reloads the run and decides again as of the time of that
-reload, so a signal stored before a deadline beats the deadline. Only an urgent command, which is a steer or
-any but a signal, can refuse the retried commit, so a flood of signals cannot stall the run.
+A commit that starts a tool or ends the run is guarded: the store rejects it if an unread command, such as a
+cancel, has arrived. The actor then reloads the run and decides again as of the time of that reload, so a
+signal stored before a deadline beats the deadline. The retried commit is rejected only for an urgent command,
+which is a steer or anything but a signal, so a flood of signals cannot stall the run.
 """
 
 import asyncio

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from msgspec import Raw
 
-from perdure.core.messages import Note, Output
 from perdure.core.operations import Operation
+from perdure.core.reports import Chunks, Note
 from perdure.runner.messages import Sender
 from perdure.values import blobs
 from perdure_storage.records import Usage
@@ -37,7 +37,7 @@ class ToolReporter:
         if self._chunks:
             chunks = [blobs.pack(chunk, self._large) for chunk in self._chunks]
             self._chunks, self._next_flush = [], self._loop.time() + FLUSH_SECONDS
-            self._send(Output(self._intent.id, self._attempt, chunks))
+            self._send(Chunks(self._intent.id, self._attempt, chunks))
 
     def _on_loop(self, function: Callable[..., None], *args: object) -> None:
         if threading.get_ident() == self._thread:

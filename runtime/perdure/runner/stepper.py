@@ -4,8 +4,8 @@ import asyncio
 
 from perdure.core import matcher, timing
 from perdure.core.live import Ask, Entry, Incompatible, Moved, Raised
-from perdure.core.messages import Dropped, Report
 from perdure.core.operations import REPEATED
+from perdure.core.reports import Dropped, Report
 from perdure.core.state import RunState
 from perdure.errors import Conflict
 from perdure.runner.attempts import Attempts
@@ -94,7 +94,8 @@ class Stepper:
         assert self._port
         asks = self._port.entry.asks
         id_ = next(id_ for id_, ask in asks.items() if any(child.id == child_id for child in ask.children))
-        self.refuse(id_, Conflict(f"Cannot spawn a run with the id {child_id!r}: it is taken."))
+        advice = "Give another run_id=, or leave it out."
+        self.refuse(id_, Conflict(f"Cannot spawn a run with the id {child_id!r}: it is taken. {advice}"))
 
     def refuse(self, id_: str, why: Exception) -> None:
         """The store will not commit what the step has asked for."""

@@ -16,8 +16,8 @@ from perdure.agents.toolbox import ToolCode
 from perdure.bounds import MAX_OPERATIONS
 from perdure.core.events import SignalReceived
 from perdure.core.live import Ask, Entry, Incompatible, Live, Moved, Raised
-from perdure.core.messages import TICK, Dropped, Fitted, Inherit
 from perdure.core.operations import Intent, Kind, Operation, Reason, Scope
+from perdure.core.reports import TICK, Dropped, Fitted, Inherit
 from perdure.core.state import RunState
 from perdure.errors import InvalidValue
 from perdure.services import Services
@@ -164,7 +164,8 @@ class Port:
             self._identified += 1
             if self._identified > MAX_OPERATIONS:
                 raise InvalidValue(
-                    f"A visit may have {MAX_OPERATIONS:,} operations. Return the step to loop."
+                    f"A step may make at most {MAX_OPERATIONS:,} calls and waits before it returns. To loop,"
+                    " return the step, or in a workflow use continue_with()."
                 )
         return self.id_of(*like, count)
 

@@ -8,8 +8,8 @@ from perdure.agents.registry import IncompatibleCode
 from perdure.agents.toolbox import ToolCode, Undo
 from perdure.core import events as e
 from perdure.core.live import Ask, Moved
-from perdure.core.messages import Fitted
 from perdure.core.operations import NULL, Inherited, Operation
+from perdure.core.reports import Fitted
 from perdure.errors import InvalidValue
 from perdure.steps import calls, finding
 from perdure.steps.port import Port

@@ -11,8 +11,8 @@ from perdure.agents.running import current
 from perdure.core import events as e
 from perdure.core.failures import failure
 from perdure.core.live import Incompatible, Moved, Raised
-from perdure.core.messages import Fitted
 from perdure.core.operations import Failure, Reason
+from perdure.core.reports import Fitted
 from perdure.errors import InvalidValue, ToolFailed
 from perdure.steps import waits
 from perdure.steps.context import Context

@@ -19,6 +19,8 @@ from perdure_storage.store import Store
 
 
 class Checkpoint(Struct, frozen=True):
+    """A point in a run's history at which its state was stored. `run.checkpoints()` lists them."""
+
     id: int
     parent_id: int | None
     step: str | None

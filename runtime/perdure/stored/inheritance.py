@@ -5,8 +5,8 @@ writes yet. A deleted original may have made writes that nobody knows of, so it 
 still write.
 """
 
-from perdure.core.messages import Inherit
 from perdure.core.operations import Inherited
+from perdure.core.reports import Inherit
 from perdure.core.state import RunState
 from perdure.stored.ledger import Ledger
 from perdure_storage.records import RunRow

@@ -23,9 +23,6 @@ from perdure.values.document import document
 from perdure.views import Notice, request_of
 from perdure_storage.records import NOTICE_TAG, NewRun, Notifier
 
-TAG = NOTICE_TAG
-"""A run that has it sends no notices."""
-
 
 def notifier_of(agent: object) -> Notifier:
     if isinstance(agent, Workflow) and agent._signature.names:
@@ -54,7 +51,7 @@ class Announcement:
     made: list[NewRun] = field(default_factory=list)
 
     def __call__(self, notifier: Notifier) -> list[NewRun]:
-        if notifier.agent == self.agent or TAG in self.tags:
+        if notifier.agent == self.agent or NOTICE_TAG in self.tags:  # A notice sends no notices.
             return []
         notices = [self._of_request(id_, stored) for id_, stored in self.requests]
         if self.trouble:
@@ -78,7 +75,7 @@ class Announcement:
             return self._run(notifier, self._notice(notice.kind, notice.message[:1000]))
         created = e.RunCreated("", notifier.agent)
         new, _ = creation.first_commit(f"notice-{os.urandom(12).hex()}", created, document(state), self.now)
-        new.tags, new.tags_from, new.fingerprint = {TAG: self.run_id}, self.run_id, new.id
+        new.tags, new.tags_from, new.fingerprint = {NOTICE_TAG: self.run_id}, self.run_id, new.id
         return new
 
 

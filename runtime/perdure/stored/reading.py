@@ -48,10 +48,15 @@ def restored(stored: Stored) -> RunState:
         raise Damaged(stored.row.id, error) from error
 
 
-async def load(store: Store, run_id: str) -> tuple[RunRow, RunState]:
-    if (stored := await store.load(run_id)) is None:
+async def stored(store: Store, run_id: str) -> Stored:
+    if (found := await store.load(run_id)) is None:
         raise await missing(store, run_id)
-    return stored.row, restored(stored)
+    return found
+
+
+async def load(store: Store, run_id: str) -> tuple[RunRow, RunState]:
+    found = await stored(store, run_id)
+    return found.row, restored(found)
 
 
 async def pages(

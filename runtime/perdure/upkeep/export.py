@@ -18,8 +18,7 @@ FORMAT = 1
 
 async def export(store: Store, run_id: str) -> dict[str, Any]:
     """As of one event, even if the run goes on meanwhile."""
-    if (stored := await store.load(run_id)) is None:
-        raise await reading.missing(store, run_id)
+    stored = await reading.stored(store, run_id)
     try:
         return await _whole(store, stored)
     except msgspec.DecodeError as error:

@@ -40,7 +40,7 @@ def links(data: bytes, blobs: Mapping[str, bytes]) -> dict[str, bytes | None]:
 
 
 def unpack(packed: Raw | bytes, blobs: Mapping[str, bytes]) -> bytes:
-    """`data` with its references replaced. One whose value is not at hand becomes null."""
+    """`packed` with its references replaced. One whose value is not at hand becomes null."""
     if not refers(data := bytes(packed)):
         return data
     return _REFERENCE.sub(lambda found: blobs.get(found[1].decode(), b"null"), data)

@@ -68,8 +68,9 @@ class Extras(Struct, gc=False):
 
     @property
     def reach_other_runs(self) -> bool:
+        """Whether they may, leaving aside `notices`, which make runs only for an agent with a notifier."""
         commands = self.sent or self.broadcasts or self.cancellations
-        return bool(commands or self.children or self.notices or self.permits or self.keys)
+        return bool(commands or self.children or self.permits or self.keys)
 
 
 class Guard(Struct, frozen=True, gc=False):

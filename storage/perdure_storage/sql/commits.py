@@ -17,7 +17,7 @@ from perdure_storage.records import (
     Receipt,
 )
 from perdure_storage.sql import agents, memory, once, payloads, permits, queries, tagging, tombstones, words
-from perdure_storage.sql.delivery import deliver, deliver_below
+from perdure_storage.sql.delivery import deliver, deliver_below, fill_inboxes, lend
 from perdure_storage.sql.session import KEY_OF, Rows, Session, Work, marks, slices
 from perdure_storage.sql.tables import ROWS_AT_ONCE
 from perdure_storage.sql.waking import at_once
@@ -141,10 +141,7 @@ async def post(db: Session, owner: int, post: Post, check: Check) -> Receipt | N
         released = verdict.extras and verdict.extras.release
         claimed = None if released else await queries.load(db, row.id)
         return Receipt(row.seq, posted.position, claimed, applied=verdict)
-    await db.run(
-        "INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)",
-        *(row.key, posted.position, post.at, payloads.COMMAND.seal(db, post.body, row.key, posted.position)),
-    )
+    await fill_inboxes(db, post.at, [(row.key, posted.position, post.body)])
     if row.owner is not None:
         return Receipt(row.seq, posted.position)
     stored.unread.append(posted)
@@ -230,12 +227,8 @@ async def _reach_out(db: Session, owner: int, commit: Commit, extras: Extras) ->
     for run_id, body in extras.sent:
         if not await deliver(db, commit.at, body, "id = ?", run_id) and run_id in extras.bounces:
             await deliver(db, commit.at, extras.bounces[run_id], "key = ?", commit.key)
-    if extras.lent:
-        await db.run_many(
-            "INSERT INTO links (sha256, run, artifact) SELECT CAST(? AS TEXT), key, 0 FROM runs WHERE id = ?"
-            " ON CONFLICT DO NOTHING",
-            [(payloads.mask(db, sha256), run_id) for run_id, sha256 in extras.lent],
-        )
+    for run_id, sha256 in extras.lent:
+        await lend(db, [sha256], "id = ?", run_id)
     for body in extras.broadcasts:
         await deliver(db, commit.at, body, f"{_DESCENDANTS} AND ended_at IS NULL", commit.key)
     for run_ids, own, below in extras.cancellations:

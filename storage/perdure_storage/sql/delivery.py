@@ -49,7 +49,7 @@ async def deliver(
     """Whether any run was reached."""
     sql = f"{_DELIVER} WHERE {where} RETURNING key, posted"
     if reached := await db.rows(sql, int(urgent), at_once(at), *parameters):
-        await _insert(db, at, [(key, position, body) for key, position in reached])
+        await fill_inboxes(db, at, [(key, position, body) for key, position in reached])
     return bool(reached)
 
 
@@ -62,9 +62,20 @@ async def deliver_each(db: Session, at: float, commands: Sequence[tuple[int, byt
     for key, body in reversed(commands):  # A run may get several.
         placed.append((key, last[key], body))
         last[key] -= 1
-    await _insert(db, at, placed)
+    await fill_inboxes(db, at, placed)
 
 
-async def _insert(db: Session, at: float, commands: Sequence[tuple[int, int, bytes]]) -> None:
+async def lend(db: Session, hashes: Sequence[str], where: str, value: object) -> None:
+    """Link large values to the runs that are sent a command which refers to them."""
+    for sha256 in hashes:
+        await db.run(
+            "INSERT INTO links (sha256, run, artifact) SELECT CAST(? AS TEXT), key, 0 FROM runs"
+            f" WHERE {where} ON CONFLICT DO NOTHING",
+            *(payloads.mask(db, sha256), value),
+        )
+
+
+async def fill_inboxes(db: Session, at: float, commands: Sequence[tuple[int, int, bytes]]) -> None:
+    """Each is a run's key, a position that its row has counted as posted, and a body."""
     rows = [(key, place, at, payloads.COMMAND.seal(db, body, key, place)) for key, place, body in commands]
     await db.run_many("INSERT INTO inbox (run, position, at, body) VALUES (?, ?, ?, ?)", rows)

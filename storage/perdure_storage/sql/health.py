@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from perdure_storage.records import Neglect
+from perdure_storage.records import NOTICE_TAG, Neglect
 from perdure_storage.sql.session import Session, marks
 from perdure_storage.sql.waking import at_once
 
@@ -37,11 +37,11 @@ async def probe(db: Session, owner: int) -> None:
     await db.run("DELETE FROM settings WHERE name = ?", f"probe {owner}")
 
 
-async def neglect(db: Session, served: Collection[str], before: float, notice_tag: str) -> Neglect:
+async def neglect(db: Session, served: Collection[str], before: float) -> Neglect:
     damaged = "SELECT id FROM schedules WHERE reason = 'damaged' AND paused = 0 ORDER BY id LIMIT ?"
     return Neglect(
         sorted(await _overdue(db, served, before))[:MOST_NAMED],
-        [(row[0], row[1]) for row in await db.rows(_STUCK_NOTICES, notice_tag, MOST_NAMED)],
+        [(row[0], row[1]) for row in await db.rows(_STUCK_NOTICES, NOTICE_TAG, MOST_NAMED)],
         [(row[0], row[1]) for row in await db.rows(_BLOCKED, MOST_NAMED)],
         [row[0] for row in await db.rows(damaged, MOST_NAMED)],
     )

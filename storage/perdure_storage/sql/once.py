@@ -11,7 +11,7 @@ import msgspec
 
 from perdure_storage.records import KeyChange
 from perdure_storage.sql import payloads
-from perdure_storage.sql.delivery import deliver
+from perdure_storage.sql.delivery import deliver, lend
 from perdure_storage.sql.session import Session, marks, slices
 
 _RUN_ID = "(SELECT id FROM runs WHERE key = ?)"
@@ -99,12 +99,7 @@ async def _tell(
     db: Session, now: float, answer: bytes, blobs: Sequence[str], where: str, value: object
 ) -> None:
     await _deliver(db, now, answer, where, value)
-    for sha256 in blobs:
-        await db.run(
-            "INSERT INTO links (sha256, run, artifact) SELECT CAST(? AS TEXT), key, 0 FROM runs"
-            f" WHERE {where} ON CONFLICT DO NOTHING",
-            *(payloads.mask(db, sha256), value),
-        )
+    await lend(db, blobs, where, value)
 
 
 async def _deliver(db: Session, now: float, body: bytes, where: str, value: object) -> None:

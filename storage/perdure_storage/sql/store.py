@@ -210,9 +210,9 @@ class SqlStore(ABC):
     async def probe(self) -> None:
         await self._write(lambda db: health.probe(db, self.owner))
 
-    async def neglect(self, before: float, notice_tag: str) -> Neglect:
+    async def neglect(self, before: float) -> Neglect:
         served = {agent for worker in await self.workers() for agent in worker.agents}
-        return await self._read(lambda db: health.neglect(db, served, before, notice_tag))
+        return await self._read(lambda db: health.neglect(db, served, before))
 
     async def load(self, run_id: str, known: int | None = None, /) -> Stored | None:
         return await self._read(lambda db: queries.load(db, run_id, known))

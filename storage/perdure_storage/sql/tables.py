@@ -30,7 +30,6 @@ SELECT name, value, run, 1 FROM handed WHERE inherited = 1"""
 PERMIT_INDEXES = """
 CREATE INDEX permits_in_line ON permits (name, scope, state, lane, key);
 CREATE INDEX permits_by_lender ON permits (lender) WHERE lender IS NOT NULL;
-CREATE INDEX permits_on_loan ON permits (name, scope, key) WHERE lender IS NOT NULL AND state = 'waiting';
 CREATE INDEX permits_of_calls ON permits (state, agent) WHERE purpose <> '';
 CREATE INDEX permits_of_runs ON permits (state, agent) WHERE purpose = ''"""
 

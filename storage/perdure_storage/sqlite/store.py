@@ -84,9 +84,8 @@ class SqliteStore(SqlStore):
             await self._writer.call(self._prepare)
             if self._guard:
                 self._reader = await self._connect()
-                await self._reader.call(
-                    lambda db: db.execute("PRAGMA user_version").fetchall()
-                )  # Opens the log.
+                # Opens the log.
+                await self._reader.call(lambda db: db.execute("PRAGMA user_version").fetchall())
                 self._poll = Poll(self._guard.files)
                 self._poll.version()
                 self._presence = Presence(self.path, self._worker)
