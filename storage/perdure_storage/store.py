@@ -115,7 +115,7 @@ class Store(Protocol):
         """The live runtimes that execute agents."""
 
     async def changed(self) -> None:
-        """Return once another store may have written since the last return."""
+        """Return once another store may have written since the last return. For one caller at a time."""
 
     # Agents' queues and notifiers, and limits for the whole database
 

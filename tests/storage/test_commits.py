@@ -238,3 +238,14 @@ async def test_a_read_that_fails_spoils_none_that_came_with_it(store):
     before, refused, after = await together(store.load("a"), store.load("\ud800"), store.rows(["a"]))
     assert isinstance(refused, ValueError)
     assert [before.row] == after
+
+
+async def test_a_read_is_answered_after_the_host_has_cancelled_all_tasks(path):
+    async with opened(path) as store:
+        before = asyncio.all_tasks()
+        reading = asyncio.create_task(store.rows(["a"]))
+        await asyncio.sleep(0)
+        for task in asyncio.all_tasks() - before:
+            task.cancel()
+        await asyncio.wait([reading])
+        assert await asyncio.wait_for(store.rows(["a"]), 3) == []

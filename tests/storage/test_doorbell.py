@@ -83,3 +83,13 @@ def bells(path):
         names.append(borrowed.getsockname())
         borrowed.detach()
     return [name for name in names if isinstance(name, bytes) and b" %d " % path.stat().st_ino in name]
+
+
+async def test_a_store_opens_where_sockets_are_forbidden(path, monkeypatch):
+    class Forbidden(socket.socket):
+        def __new__(cls, *_, **__):
+            raise RuntimeError("A test tried to use socket.socket.")  # As pytest-socket and audit hooks do.
+
+    monkeypatch.setattr(socket, "socket", Forbidden)
+    async with opened(path) as store:
+        assert await store.rows(["a"]) == []

@@ -15,7 +15,7 @@ import pytest
 from perdure_storage.connect import store_for
 from perdure_storage.errors import StorageError
 from perdure_storage.records import Filter, LogRow
-from perdure_storage.sqlite import connection, wal
+from perdure_storage.sqlite import appending, connection, wal
 from support.stores import change, new_run, opened, process, row, send
 
 
@@ -241,3 +241,14 @@ async with opened(argv[0], fsync=False) as store:
     assert wal.LIMIT_BYTES < largest < 2 * wal.LIMIT_BYTES < os.path.getsize(database) / 5
     assert sql(database, "PRAGMA integrity_check") == [("ok",)]
     assert sql(database, "SELECT (SELECT count(*) FROM blobs), sum(seq) FROM runs") == [(600, 602)]
+
+
+@pytest.mark.parametrize("rows", [1, 2, appending.MAX_ROWS])
+async def test_a_batch_finds_its_runs_by_their_keys(path, rows):
+    """Some versions of SQLite would walk every owned run for each row of the batch."""
+    async with opened(path) as store:
+        await store.create(new_run("a"))
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            sql = appending._statement(appending._ADVANCE, rows, 13)
+            plan = [row[3] for row in db.execute(f"EXPLAIN QUERY PLAN {sql}", [1] * 13 * rows)]
+    assert any("runs USING INTEGER PRIMARY KEY (rowid=?)" in step for step in plan), plan

@@ -1,9 +1,12 @@
 """How many commits a command costs a run that waits, and that the shorter way loses nothing."""
 
 import asyncio
+import contextlib
+import contextvars
 import gc
+import logging
 
-from perdure import Budget, Done, tool
+from perdure import Budget, Done, StorageError, tool
 from support.runs import agent_of, agent_with, idle, result, runtime_of, waiting
 
 
@@ -107,3 +110,76 @@ async def test_steps_and_calls_leave_nothing_for_the_garbage_collector():
             assert gc.collect() < 20
         finally:
             gc.enable()
+
+
+async def test_a_clock_is_read_only_on_the_loop(path):
+    class LoopClock:
+        def now(self):
+            return 1.8e9 + asyncio.get_running_loop().time()
+
+        async def sleep_until(self, moment):
+            await asyncio.sleep(moment - self.now())
+
+    agent = agent_of(lambda ctx: ctx.receive("go", int))
+    async with runtime_of(agent, database=path, clock=LoopClock()) as runtime:
+        run = await waiting(runtime, agent)
+        await run.send("go", 7)
+        assert await result(run) == 7
+
+
+async def test_readers_that_keep_coming_do_not_hold_up_closing(path):
+    async def keep_reading(run):
+        with contextlib.suppress(StorageError):
+            while not stop:
+                await run.snapshot()
+                await asyncio.sleep(0)
+
+    agent, stop = signals(1), False
+    runtime = await runtime_of(agent, database=path).__aenter__()
+    run = await waiting(runtime, agent)
+    readers = []
+    for _ in range(4):
+        readers.append(asyncio.create_task(keep_reading(run)))
+        await asyncio.sleep(0)
+    closing = asyncio.create_task(runtime.__aexit__(None, None, None))
+    closed, _ = await asyncio.wait([closing], timeout=20)
+    stop = True
+    await asyncio.gather(closing, *readers)
+    assert closed
+
+
+async def test_a_log_filter_that_raises_strands_no_approved_run(path):
+    request_id = contextvars.ContextVar("request_id")
+
+    def raise_once(record):
+        if record.msg == "request.closed":
+            request_id.get()
+        return True
+
+    logger, handler = logging.getLogger("perdure.events"), logging.StreamHandler()
+    handler.addFilter(raise_once)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        agent = agent_of(lambda ctx: ctx.call(sign_off))
+        async with runtime_of(agent, database=path) as runtime:
+            run = await waiting(runtime, agent)
+            with contextlib.suppress(LookupError):
+                await run.approve((await run.pending())[0].id)
+            assert await run.result(5) == "signed"
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+
+
+async def test_an_approval_in_a_batch_that_is_tried_again_is_applied_once(path):
+    agent = agent_of(lambda ctx: ctx.call(sign_off))
+    async with runtime_of(agent, database=path) as runtime:
+        runs = [await waiting(runtime, agent) for _ in range(5)]
+        asked = [(run, (await run.pending())[0].id) for run in runs]
+        both = [decide(id_) for run, id_ in asked for decide in (run.approve, run.deny)]
+        answers = await asyncio.gather(*both, return_exceptions=True)
+        assert [type(answer).__name__ for answer in answers] == ["NoneType", "Conflict"] * 5
+        for run in runs:
+            assert await result(run) == "signed"
+            assert [event.kind async for event in run.events()].count("request.closed") == 1

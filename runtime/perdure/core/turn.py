@@ -116,13 +116,13 @@ class Turn:
             kind = self._index(event, op)
             if event.id not in self.before:
                 self.before[event.id] = op and _copy(op)
+        elif type(event) is e.RunParked and not (run.hold and run.hold.code == event.reason.code):
+            self.trouble = event  # Not if it is parked again, as by each worker that lacks its code.
+        if type(event) is e.Stuck or type(event) is e.RunFailed:
+            self.trouble = event
         body = e.encode(event)
-        # Each worker that starts tries a run that is parked for want of code, and may park it again.
-        again = type(event) is e.RunParked and run.hold and run.hold.code == event.reason.code
         fold.apply(run, event, self.now)
         self.rows.append(EventRow(run.seq, self.now, kind, body))
-        if (type(event) is e.RunParked and not again) or type(event) is e.Stuck or type(event) is e.RunFailed:
-            self.trouble = event
         if event.guarded:
             self.guarded = True
         if blobs.refers(body):

@@ -98,7 +98,7 @@ class Feed:
         for row in commit.events:
             if verbose or row.kind in _WARNINGS:
                 self._write(run_id, row)
-        for token in tuple(self._listeners) if commit.events else ():
+        for token in tuple(self._listeners) if self._listeners and commit.events else ():
             if (listener := self._listeners.get(token)) is None:
                 continue
             try:

@@ -71,8 +71,6 @@ async def _store(
         raise await missing(engine.store, run_id)
     if posted.below:
         engine.wakeup.wake(inbox=True)
-    if receipt.applied:
-        engine.feed.publish(run_id, receipt.applied, time.perf_counter() - began)
     if stored := receipt.claimed:
         row = stored.row
         admitted = row.deaths <= decide.MAX_INNOCENT_DEATHS and engine.scheduler.reserve(
@@ -87,6 +85,8 @@ async def _store(
             engine.supervisor.hurry(actor)
     elif receipt.position:
         engine.wakeup.wake(inbox=True)
+    if receipt.applied:  # Last, so that a log handler that raises cannot leave the run with no actor.
+        engine.feed.publish(run_id, receipt.applied, time.perf_counter() - began)
     return receipt
 
 

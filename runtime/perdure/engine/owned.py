@@ -87,14 +87,15 @@ class OwnedRuns:
         except BaseException:
             self._scheduler.give_back(new.agent, draft is not None)
             raise
-        self._feed.publish(new.id, new.commit, time.perf_counter() - began)
         if draft is None:
             self._wakeup.wake(inbox=True)  # It may have joined a queue.
-            return
-        found = self.actors.get(new.id)
-        actor = self.adopt(new.id, new.agent, run.version, admitted=True)
-        if found is None:
-            actor.seed(run, key, draft, new.tags)
+        else:
+            found = self.actors.get(new.id)
+            actor = self.adopt(new.id, new.agent, run.version, admitted=True)
+            if found is None:
+                actor.seed(run, key, draft, new.tags)
+        # Last, so that a log handler that raises cannot leave the run with no actor.
+        self._feed.publish(new.id, new.commit, time.perf_counter() - began)
 
     async def hand_over(self) -> None:
         """If this process has come to lack the database's key, free its runs for workers that have it.

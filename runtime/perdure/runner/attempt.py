@@ -71,7 +71,7 @@ class Attempt:
         self._settled = op.changed if settled else None
         self._in_limiter, self._begun = not self.reconciling, False
         self._stopped_by: Failure | None = None
-        self._reporter = ToolReporter(asyncio.get_running_loop(), send, op, record.blobs)
+        self._reporter = ToolReporter(tasks.loop, send, op, record.blobs)
         self._watchdog: Alarm | None = None
         self._reported = False
         self.tidies = False
@@ -119,7 +119,7 @@ class Attempt:
         outcome: tuple[Any, BaseException | None]
         try:
             if blobs.refers(stored := bytes(arguments)):
-                stored = await patiently(lambda: unpack(services.store, arguments, self._record.blobs))
+                stored = await self._unpack(arguments)
             inputs = tool.inputs(stored)
             if self._limiter and not self._in_limiter:
                 await self._limiter.enter(self._record.run.agent, self._record.live.tags)
@@ -159,6 +159,9 @@ class Attempt:
             outcome = None, error
         self._report(*outcome)
         return outcome
+
+    async def _unpack(self, arguments: Raw) -> bytes:
+        return await patiently(lambda: unpack(self._services.store, arguments, self._record.blobs))
 
     async def _in_thread(
         self, function: Function, call: Call[Any], inputs: Any

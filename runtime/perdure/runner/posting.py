@@ -3,6 +3,8 @@
 It runs the rules, so that the sender hears of a refusal. For a run that only waits, that is also the turn
 which its next actor would take first. The transaction then commits that turn itself. This saves a commit,
 and in a process that cannot go on with the run, an actor.
+
+On SQLite this runs on the store's thread, so it must call none of the user's code, such as a clock.
 """
 
 import itertools
@@ -22,7 +24,7 @@ from perdure_storage.records import Commit, InboxRow, Post, RunRow, Stored
 
 def judge(services: Services, stored: Stored, command: m.Command, post: Post) -> bool | Commit:
     """Whether the command will change the run, once all that is ahead of it has been read. Or that change."""
-    row, run, now = stored.row, restored(stored), services.clock.now()
+    row, run, now = stored.row, restored(stored), post.at
     record = None
     if isinstance(command, m.Decide | m.Signal) and _only_waits(row, run):
         record = RunRecord(services.store, services.clock, row.id, Live(), {})
@@ -37,14 +39,14 @@ def judge(services: Services, stored: Stored, command: m.Command, post: Post) ->
             turn.take(decide.read(run, unread))
     except msgspec.DecodeError as error:
         raise Damaged(run.id, error) from error
-    turn.take(waits.settle(run, post.at))
+    turn.take(waits.settle(run, now))
     if isinstance(command, m.Signal):
         commands.admit_signal(run, row.posted - row.read - len(stored.unread))
     outputs = commands.obey(run, command)
     if (first := next(outputs, None)) is None or record is None:
         return first is not None
     turn.take(itertools.chain([first], outputs))
-    record.unread = [InboxRow(row.posted + 1, post.at, post.body)]
+    record.unread = [InboxRow(row.posted + 1, now, post.body)]
     return _finish(services, record, turn) or True
 
 

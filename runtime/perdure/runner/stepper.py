@@ -118,7 +118,7 @@ class Stepper:
         entry = self._live.entry = Entry(run.seq)
         if run.journal:
             entry.owed = matcher.owed(run)
-        self._port = Port(self._services, self._record, self._send, entry)
+        self._port = Port(self._services, self._record, self._send, entry, self._tasks.loop)
         return self._port
 
     def _answer(self, run: RunState, port: Port) -> None:

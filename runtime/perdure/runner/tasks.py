@@ -17,8 +17,10 @@ class Tasks:
     """The tasks that run users' code. They are plain asyncio tasks, so that a `finally` can await."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
+        """Kept at hand, since before Python 3.12 asking for it costs a system call."""
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._bare = contextvars.Context()
         self.closed = False
         self.finishing: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         """Short tasks that `close` waits for before it cancels them."""
@@ -30,16 +32,16 @@ class Tasks:
     def start(
         self, work: Coroutine[Any, Any, T], context: contextvars.Context | None = None
     ) -> asyncio.Task[T]:
-        task = self._loop.create_task(work, context=context or contextvars.Context())
+        task = self.loop.create_task(work, context=context or contextvars.Context())
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._tasks.discard, context=self._bare)
         return task
 
     def in_thread(
         self, function: Callable[[], T], *, writing: bool
     ) -> asyncio.Future[tuple[T, None] | tuple[None, BaseException]]:
         """Run `function` on a thread of its own, which takes no slot of the host's and never blocks exit."""
-        ended: asyncio.Future[Any] = self._loop.create_future()
+        ended: asyncio.Future[Any] = self.loop.create_future()
         returned = threading.Event()
 
         def finish(outcome: object) -> None:
@@ -54,7 +56,7 @@ class Tasks:
                 outcome = None, error
             returned.set()
             with contextlib.suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(finish, outcome)
+                self.loop.call_soon_threadsafe(finish, outcome)
 
         thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
         thread.start()

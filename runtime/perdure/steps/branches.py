@@ -6,6 +6,7 @@ All of it lives in context variables, so a task inherits it from the one that st
 import asyncio
 import contextlib
 import contextvars
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -32,8 +33,8 @@ class _Work:
 
 
 part: contextvars.ContextVar[Part | None] = contextvars.ContextVar("part", default=None)
-_mark: contextvars.ContextVar[tuple[object, str]] = contextvars.ContextVar("mark", default=(None, ""))
-"""A task that the step started, and the first operation that it asked for."""
+_mark = contextvars.ContextVar[tuple[Callable[[], object], str]]("mark", default=(lambda: None, ""))
+"""A weak reference to a task that the step started, and the first operation that the task asked for."""
 work: contextvars.ContextVar[_Work | None] = contextvars.ContextVar("work", default=None)
 
 
@@ -42,10 +43,9 @@ def name() -> str:
     return _mark.get()[1]
 
 
-def note_operation(id_: str, step_task: object) -> None:
-    task = asyncio.current_task()
-    if task is not step_task and _mark.get()[0] is not task:
-        _mark.set((task, id_))
+def note_operation(id_: str, task: object, step_task: object) -> None:
+    if task is not step_task and _mark.get()[0]() is not task:
+        _mark.set((weakref.ref(task), id_))
     within = part.get()
     while within:
         within.operations.add(id_)
@@ -56,7 +56,7 @@ def note_operation(id_: str, step_task: object) -> None:
 def in_part(name: str) -> Iterator[Part]:
     outer = part.get()
     part_token = part.set(entered := Part(f"{outer.name}/{name}" if outer else name, outer))
-    mark_token = _mark.set((asyncio.current_task(), ""))
+    mark_token = _mark.set((weakref.ref(asyncio.current_task()), ""))
     try:
         yield entered
     finally:

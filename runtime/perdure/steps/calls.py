@@ -22,16 +22,8 @@ from perdure.values import blobs, notes, schema
 
 
 async def call(port: Port, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    if isinstance(tool, Agent | Bound):
-        raise InvalidValue(
-            f"ctx.call() takes a tool, not {tool!r}. Run it as a child: await a workflow as you would"
-            " a function, or use ctx.spawn() and ctx.join()."
-        )
-    if inspect.iscoroutine(tool):
-        tool.close()
-        raise InvalidValue("ctx.call() was given a call. Await that directly, or write ctx.call(tool, ...).")
     if not isinstance(tool, Tool):
-        raise InvalidValue(f"ctx.call() takes a tool, not {tool!r}. Decorate the function with @tool.")
+        raise _not_a_tool(tool)
     code, key = tool._code, tool._key
     if port.run.open and code.name not in port.first_of_name:
         await tool_checks.park_if_changed(port, code)
@@ -89,6 +81,18 @@ async def result(port: Port, code: ToolCode, op: Operation) -> Any:
     if decision and decision.verdict in ("denied", "revoked"):
         raise recorded(ApprovalDenied(code.name, decision.by, decision.note), op)
     raise recorded(ToolFailed(code.name, op.error.type, op.error.message), op)
+
+
+def _not_a_tool(given: object) -> InvalidValue:
+    if inspect.iscoroutine(given):
+        given.close()
+        return InvalidValue("ctx.call() was given a call. Await that directly, or write ctx.call(tool, ...).")
+    advice = "Decorate the function with @tool."
+    if isinstance(given, Agent | Bound):
+        advice = (
+            "Run it as a child: await a workflow as you would a function, or use ctx.spawn() and ctx.join()."
+        )
+    return InvalidValue(f"ctx.call() takes a tool, not {given!r}. {advice}")
 
 
 def _made_before(port: Port, code: ToolCode, arguments: Arguments, key: str | None) -> Operation | None:

@@ -85,6 +85,7 @@ class Port:
         view: RunView,
         send: Callable[[FromStep | Literal["tick"]], None],
         entry: Entry,
+        loop: asyncio.AbstractEventLoop,
     ) -> None:
         self.services = services
         self.entry = entry
@@ -119,7 +120,7 @@ class Port:
         """The events that came with the run when it was loaded, and so need not be read again."""
         self.following: asyncio.Future[Port | None] | None = None
         self._view = view
-        self.loop = asyncio.get_running_loop()
+        self.loop = loop
         self._send = send
         self._counts: dict[object, int] = {}
         self._identified = 0
@@ -195,7 +196,7 @@ class Port:
         )
 
     def mark_branch(self, id_: str) -> None:
-        branches.note_operation(id_, self.task)
+        branches.note_operation(id_, asyncio.current_task(self.loop), self.task)
 
     # Operations
 

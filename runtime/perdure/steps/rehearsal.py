@@ -46,7 +46,8 @@ class Rehearsal(Port):
         self._patience = patience
         self._given_up: Ending | None = None
         self._stirred = asyncio.Event()
-        super().__init__(services, _Recorded(run), lambda _: self._stirred.set(), Entry(run.seq, owed=owed))
+        entry, loop = Entry(run.seq, owed=owed), asyncio.get_running_loop()
+        super().__init__(services, _Recorded(run), lambda _: self._stirred.set(), entry, loop)
         self.makers: dict[str, ToolCode] = {}
         """The tool that the step has named for each recorded call."""
         self._asked: dict[asyncio.Future[Operation], Intent] = {}

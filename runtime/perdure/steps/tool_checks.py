@@ -59,7 +59,7 @@ def require_distinct(port: Port, code: ToolCode, digest: str, key: str | None) -
         )
     if code.effect == "read":
         return
-    task = asyncio.current_task()
+    task = asyncio.current_task(port.loop)
     twin, its_task = port.first_of_call.setdefault((code.name, key or digest), (code, task))
     if twin is code or (key is None and its_task is task) or _closure(twin) == _closure(code):
         return

@@ -29,37 +29,35 @@ class Batcher:
         return asyncio.get_running_loop() is self._loop
 
     def submit(self, job: Job) -> asyncio.Future[Any]:
-        if asyncio.get_running_loop() is not self._loop:
+        # Commits come only from actors, which are on the right loop, and the check costs a system call.
+        if type(job) is not Commit and not self.is_ours():
             raise RuntimeError(WRONG_LOOP)
         answer = self._loop.create_future()
         self._queue.append((job, answer))
-        if self._writer is None:
+        if self._writer is None or self._writer.done():
             self._writer = self._loop.create_task(self._write(), context=contextvars.Context())
         return answer
 
     async def drain(self) -> None:
-        if self._writer is not None:
+        if self._writer and not self._writer.done():
             await asyncio.wait([self._writer])
 
     async def _write(self) -> None:
-        try:
-            while self._queue:
-                batch, self._queue = self._queue[:MAX_JOBS], self._queue[MAX_JOBS:]
-                try:
-                    results = await self._transact([job for job, _ in batch])
-                except Exception as error:
-                    # Fail the queued jobs too, so that their callers do not wait for a second timeout.
-                    batch, self._queue = batch + self._queue, []
-                    results = [StorageError(str(error)) for _ in batch]
-                for (_, answer), result in zip(batch, results, strict=True):
-                    if answer.done():
-                        continue
-                    if isinstance(result, Exception):
-                        answer.set_exception(result)
-                    else:
-                        answer.set_result(result)
-        finally:
-            self._writer = None
+        while self._queue:
+            batch, self._queue = self._queue[:MAX_JOBS], self._queue[MAX_JOBS:]
+            try:
+                results = await self._transact([job for job, _ in batch])
+            except Exception as error:
+                # Fail the queued jobs too, so that their callers do not wait for a second timeout.
+                batch, self._queue = batch + self._queue, []
+                results = [StorageError(str(error)) for _ in batch]
+            for (_, answer), result in zip(batch, results, strict=True):
+                if answer.done():
+                    continue
+                if isinstance(result, Exception):
+                    answer.set_exception(result)
+                else:
+                    answer.set_result(result)
 
 
 def is_plain(job: Job) -> TypeGuard[Commit]:

@@ -12,12 +12,12 @@ from perdure_storage.sql.session import Rows, marks
 MAX_ROWS = 256
 """A statement's number of rows is a power of two up to this, so that SQLite prepares few statements."""
 
+# NOT INDEXED leaves the query planner only the primary key. Newer ones would walk all of an owner's runs.
 _ADVANCE = (
-    "UPDATE runs SET seq = column1, updated_at = coalesce(column2, updated_at), step = column3,"
+    "UPDATE runs NOT INDEXED SET seq = column1, updated_at = coalesce(column2, updated_at), step = column3,"
     " steps = steps + column4, tool_calls = tool_calls + column5, tokens = tokens + column6,"
     " cost_usd = cost_usd + column7, unpriced = unpriced + column8 FROM (VALUES {})"
-    # The `+` makes the query planner use the primary key rather than the index on `owner`.
-    " WHERE key = column9 AND seq = column10 AND +owner = column11"
+    " WHERE key = column9 AND seq = column10 AND owner = column11"
     " AND urgent <= column12 AND posted <= column13"
 )
 _EVENTS = "INSERT INTO events (run, seq, at, kind, body) VALUES {}"

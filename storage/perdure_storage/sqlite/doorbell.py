@@ -30,7 +30,7 @@ class Doorbell:
         file = identity(database) if sys.platform == "linux" else None
         self._names = [b"\0perdure %d %d %d" % (*file, slot) for slot in range(SLOTS)] if file else []
         if self._names:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(Exception):  # A sandbox that forbids sockets may raise anything.
                 self._join()
 
     def ring(self) -> None:

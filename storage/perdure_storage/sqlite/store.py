@@ -105,7 +105,6 @@ class SqliteStore(SqlStore):
     async def close(self, linger: Callable[[], None] | None = None) -> None:
         try:
             await self._batcher.drain()
-            await self._reads.drain()
             if self._poll:
                 await self._mend()
                 self._poll.close()  # Not last: the last to close copies the log into the database.
@@ -116,6 +115,7 @@ class SqliteStore(SqlStore):
                     with contextlib.suppress(StorageError):  # On its thread, so after whatever it is doing.
                         await self._writer.call(lambda _: guard.let_go())
                 await self._connections.pop().close()
+            await self._reads.drain()  # Last, when new reads fail at once. Else they could keep coming.
         finally:
             if self._doorbell:
                 self._doorbell.close()
