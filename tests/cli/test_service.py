@@ -75,7 +75,7 @@ def test_health_has_an_exit_code(anywhere):
     with application(clock=ManualClock(time.time() - 3600)) as runtime:
         assert anywhere("health").out == "Healthy.\n"
         runtime.schedule("poll", claim.bind(), every=60)
-    assert anywhere("health", code=1).rows[0][0] == "overdue"
+    assert anywhere("health", code=1).rows[0][0] == "no_worker"
     assert anywhere("health --json", code=1).json["ok"] is False
 
 

@@ -40,7 +40,7 @@ async def test_a_runtime_is_healthy_only_while_it_is_open(worker):
 
 
 @pytest.mark.parametrize("work", ["a new run", "a timer", "a tick"])
-async def test_work_is_overdue_only_with_no_worker(worker, client, clock, work):
+async def test_work_that_is_due_is_a_problem_only_with_no_worker(worker, client, clock, work):
     if work == "a timer":
         async with worker(nap) as runtime:
             await waiting(runtime, nap)
@@ -54,7 +54,7 @@ async def test_work_is_overdue_only_with_no_worker(worker, client, clock, work):
     clock.advance(31)
     async with worker(job):
         [problem] = (await client.health()).problems
-        assert (problem.code, "'nap'" in problem.message) == ("overdue", True)
+        assert (problem.code, "'nap'" in problem.message) == ("no_worker", True)
     async with worker(nap):
         assert await codes(client) == []
 

@@ -14,15 +14,19 @@ from perdure.upkeep import encryption
 from perdure.values.text import printable
 
 PATIENCE_SECONDS = 1.5
-OVERDUE_SECONDS = 30.0
-"""Long enough for an agent's only worker to be restarted."""
+NO_WORKER_SECONDS = 30.0
+"""How long work may be due before a missing worker is reported: enough for one to be restarted."""
 
 
 class Health(Struct, frozen=True):
+    """What `Runtime.health` found. It prints as one line for each problem."""
+
     problems: list[Reason]
+    """Each has a `code`, such as `"no_worker"`, and a `message` that says what is wrong."""
 
     @property
     def ok(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
     def __str__(self) -> str:
@@ -35,10 +39,10 @@ async def _writing(engine: Engine) -> list[Reason]:
 
 
 async def _work(engine: Engine) -> list[Reason]:
-    found = await engine.store.neglect(engine.clock.now() - OVERDUE_SECONDS)
+    found = await engine.store.neglect(engine.clock.now() - NO_WORKER_SECONDS)
     messages = {
-        "overdue": [
-            f"Work is overdue for agent {agent!r}, which has no worker. Start one." for agent in found.overdue
+        "no_worker": [
+            f"Agent {agent!r} has work to do, and no worker. Start one." for agent in found.overdue
         ],
         "notice_stuck": [
             f"The notice {run_id!r} has {'failed' if status == 'failed' else 'parked'}, so perhaps nobody has"
@@ -46,7 +50,8 @@ async def _work(engine: Engine) -> list[Reason]:
             for run_id, status in found.notices
         ],
         "schedule_blocked": [
-            f"Schedule {id_!r} is held up by the parked run {run_id!r}. See to that run, or cancel it."
+            f"Schedule {id_!r} is held up by the parked run {run_id!r}."
+            " Explain that run to see how to continue it, or cancel it."
             for id_, run_id in found.blocked
         ],
         "schedule_damaged": [f"Schedule {id_!r} starts no runs. {DAMAGED}" for id_ in found.damaged],
