@@ -10,6 +10,7 @@ from perdure.agents.policies import checked_roles
 from perdure.client.fleet import Fleet
 from perdure.history.check import extent as check_extent
 from perdure.history.check import verdict as check_verdict
+from perdure.history.wording import standing
 from perdure.runtime import Runtime
 from perdure.schedule import attributes as schedule_attributes
 from perdure.stored.creation import checked_tags
@@ -34,6 +35,7 @@ __all__ = [
     "printable",  # Text that cannot steer a terminal.
     "schedule_attributes",  # A `Schedule` as plain data.
     "shown",  # A database's name without its password.
+    "standing",  # A run's status, in words.
     "transfer",  # Moving a SQLite database to PostgreSQL.
 ]
 

@@ -159,4 +159,6 @@ def test_help_and_the_manual_list_every_command(perdure):
         name = command.name or command.callback.__name__
         assert f"\n  {name} " in listed
         assert re.search(rf"^\| [^|]*`{name}[ `]", manual, re.MULTILINE)
-        assert perdure(name, "-h").out.startswith(f"Usage: perdure {name}")
+        helped = perdure(name, "-h").out
+        assert helped.startswith(f"Usage: perdure {name}")
+        assert not re.search(r"<(str|int|list)|\[\[", helped)

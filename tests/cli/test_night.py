@@ -23,7 +23,8 @@ def test_an_unknown_write_is_found_understood_and_resolved(anywhere, worker):
     assert f"effect {key}, attempt 1" in explained
     assert "resolve(" not in explained
     assert explained.count("is unknown") == 1
-    assert advised(anywhere, "stuck", JSON="'\"found\"'").out.startswith("Resolved. Run stuck is ")
+    resolved = advised(anywhere, "stuck", JSON="'\"found\"'").out
+    assert resolved.startswith(("Resolved. Run stuck has completed.", "Resolved. Run stuck is "))
     assert anywhere.result("stuck") == "found"
     assert world.counts()["pay o-2 300"] == 1
 
@@ -190,13 +191,13 @@ def test_cancelling_tells_of_an_unknown_write_that_it_leaves_behind(perdure):
     assert said.commands == perdure("explain doubt").commands
     for flag in ("--stuck", "--in-doubt"):
         assert [row[0] for row in perdure("list", flag).rows] == ["doubt"]
-    assert perdure(said.commands[1]) == ("Resolved. Run doubt is cancelled.\n", "")
+    assert perdure(said.commands[1]) == ("Resolved. Run doubt has been cancelled.\n", "")
     assert perdure("list --stuck").rows == []
 
 
 def test_a_completed_run_is_not_called_cancelled(perdure):
     perdure.refund("r")
-    assert "it is completed" in perdure("cancel r", code=4).err
+    assert "has completed, so it cannot be cancelled" in perdure("cancel r", code=4).err
 
 
 def test_fork_reuses_a_write_and_rollback_undoes_it(perdure, worker):

@@ -63,7 +63,7 @@ async def test_work_that_is_due_with_no_worker_up_asks_for_one(path, clock):
     async with runtime_of(database=path, clock=clock) as client:
         for run in (await client.get("slept"), await client.start("agent", {})):
             assert (await run.explain()).next_action.code == "start_worker"
-        assert "is created, but no worker is up" in str(await run.explain())
+        assert "is queued, but no worker is up" in str(await run.explain())
 
 
 async def test_a_write_in_flight_under_a_live_worker_is_left_to_it():
@@ -137,7 +137,7 @@ async def test_a_parent_points_to_the_child_that_holds_it_up(world):
         run = await waiting(runtime, agent)
         await idle(await runtime.get("kid"))
         action = (await run.explain()).next_action
-        assert action.target == "kid" and "needs_attention" in action.message
+        assert action.target == "kid" and "which needs attention." in action.message
 
 
 async def test_a_failed_run_warns_of_its_fork():

@@ -146,7 +146,7 @@ async def test_advice_names_a_move_that_the_viewer_has(page, visit, address, run
     fork = await parent.fork(1, run_id="fork")
     await fork.wait_idle(20)
     await visit(fork)
-    await says(verdict, f"See to the run '{asking}'")
+    await says(verdict, f"Look at the run '{asking}'")
     await verdict.get_by_role("link").click()
     await says(verdict, "Answer it below")
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Annotated, Any, ParamSpec
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from perdure import InvalidValue, Run, Runtime
 from perdure.cli import output
@@ -21,7 +21,7 @@ GROUPS = {
     "Run": "Run agents",
     "Read": "Look at runs",
     "Steer": "Change a run",
-    "Keep": "Look after the database",
+    "Maintain": "Look after the database",
 }
 """The headings in the help."""
 _NO_OPTION = re.compile(r"-[\d.]|-+\s")
@@ -63,6 +63,20 @@ class _Command(TyperCommand):
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [piece.replace("{", "").replace("}", "") for piece in super().collect_usage_pieces(ctx)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Left to itself, the help follows an argument's name with its Python type, such as <list[str]>."""
+        arguments, options = list[tuple[str, str]](), list[tuple[str, str]]()
+        for each in self.get_params(ctx):
+            if record := each.get_help_record(ctx):
+                if isinstance(each, TyperArgument):
+                    arguments.append((record[0].partition(" ")[0], record[1]))
+                else:
+                    options.append(record)
+        for heading, records in ("Arguments", arguments), ("Options", options):
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
 
 
 app = typer.Typer(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from perdure import Run, RunSummary, Runtime, Snapshot, Status
 from perdure.cli import advice, narration, output, prompts, wording
+from perdure.frontend import standing
 
 LOOK_SECONDS = 0.1
 
@@ -50,7 +51,8 @@ class Attendant:
 
     async def _advise(self, now: Snapshot) -> None:
         if now.reason and now.status != Status.COMPLETED:
-            output.remark(f"Run {now.id} is {now.status}. {wording.reworded(now.reason.message)}", "yellow")
+            why = wording.reworded(now.reason.message)
+            output.remark(f"Run {now.id} {standing(now.status)}. {why}", "yellow")
             await advice.suggest(self._db, self._runtime, self._run)
 
 

@@ -42,12 +42,13 @@ async def _matches(runtime: Runtime, **filters: Any) -> bool:
 def _hint(name: str, wanted: Any, runs: list[RunSummary]) -> str:
     match name:
         case "status":
-            return f"No run is {' or '.join(wanted)}. Recent runs are: {_some(r.status for r in runs)}."
+            statuses = _some(r.status for r in runs)
+            return f"No run has the status {' or '.join(wanted)}. Recent runs have: {statuses}."
         case "agent":
-            return f"No run is of agent {wanted!r}. {_instead(wanted, (r.agent for r in runs))}"
+            return f"No run has the agent {wanted!r}. {_instead(wanted, (r.agent for r in runs))}"
         case "version":
             versions = _some(str(r.agent_version) for r in runs)
-            return f"No run is on version {wanted}. Recent runs are on: {versions}."
+            return f"No run has version {wanted}. Recent runs have: {versions}."
         case "search":
             return f"No run's id, tags or input has words that start with {wanted!r}."
         case "in_doubt":

@@ -16,7 +16,7 @@ def _age(help: str) -> object:
     return typer.Option(metavar="AGE", help=help)
 
 
-@command("Keep")
+@command("Maintain")
 async def check(
     targets: Agents,
     rehearse: Annotated[
@@ -56,7 +56,7 @@ async def check(
     return Code.OK if report.ok else Code.FAILED
 
 
-@command("Keep")
+@command("Maintain")
 async def prune(
     runs: Annotated[str | None, _age("Remove the runs that ended this long ago.")] = None,
     payloads: Annotated[str | None, _age("Remove only their states, arguments and results.")] = None,
@@ -95,9 +95,9 @@ async def prune(
     return None
 
 
-@command("Keep")
+@command("Maintain")
 async def erase(
-    run_ids: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="The runs' ids.")] = None,
+    run_ids: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="The runs' ids.")] = None,
     tag: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Or the runs that have all these tags.")
     ] = None,
@@ -136,7 +136,7 @@ async def erase(
     return Code.FAILED if report.kept else Code.OK
 
 
-@command("Keep")
+@command("Maintain")
 async def backup(
     to: Annotated[str, typer.Argument(metavar="FILE", help="A file that does not exist yet.")],
     db: Database = "",
@@ -155,7 +155,7 @@ async def backup(
     return None
 
 
-@command("Keep")
+@command("Maintain")
 async def doctor(db: Database = "", json: Json = False) -> int:
     """Look for damage in the database and in each run's record. It changes nothing."""
     async with client(db) as runtime:
@@ -174,7 +174,7 @@ async def doctor(db: Database = "", json: Json = False) -> int:
     return Code.OK if found.ok else Code.FAILED
 
 
-@command("Keep")
+@command("Maintain")
 async def health(db: Database = "", json: Json = False) -> int:
     """Say whether work is getting done, and exit with 1 if it is not."""
     async with client(db) as runtime:
@@ -192,7 +192,7 @@ async def health(db: Database = "", json: Json = False) -> int:
     return Code.OK if found.ok else Code.FAILED
 
 
-@command("Keep")
+@command("Maintain")
 async def keygen() -> None:
     """Print a new encryption key, for PERDURE_KEYS.
 
@@ -201,7 +201,7 @@ async def keygen() -> None:
     print(generate_key())
 
 
-@command("Keep")
+@command("Maintain")
 async def rekey(db: Database = "", json: Json = False) -> int:
     """Encrypt all that is stored with the first key in PERDURE_KEYS, while runs go on."""
     async with client(db) as runtime:
@@ -217,7 +217,7 @@ async def rekey(db: Database = "", json: Json = False) -> int:
     return Code.FAILED if done.damaged else Code.OK
 
 
-@command("Keep")
+@command("Maintain")
 async def copy(
     source: Annotated[str, typer.Argument(metavar="FILE", help="A SQLite file that nothing is using.")],
     url: Annotated[str, typer.Argument(metavar="URL", help="An empty postgresql:// database or schema.")],

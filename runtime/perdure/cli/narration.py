@@ -8,7 +8,7 @@ from perdure.cli import output, wording
 
 _BULK = frozenset(
     {"id", "name", "uid", "draft", "delta", "base", "logs", "schema", "consumed", "escaped", "awaited"}
-    | {"brood", "spawn", "signals", "carried"}
+    | {"brood", "spawn", "signals", "carried", "clock", "excused"}
 )
 _TIMES = frozenset({"due", "expires_at", "believe_at", "check_at"})
 _STYLES = {

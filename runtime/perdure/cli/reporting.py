@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from perdure import Run, Runtime, Status
 from perdure.cli import advice, output, wording
 from perdure.cli.app import client
+from perdure.frontend import standing
 
 SETTLE_SECONDS = 2.0
 """How long a command waits to see what a worker makes of it."""
@@ -31,9 +32,9 @@ async def report(db: str, runtime: Runtime, run: Run, done: str, since: int | No
         now = await run.snapshot()
     elif not (now.status.ended or now.status in (Status.PAUSED, Status.NEEDS_ATTENTION)):
         output.say(done)
-        why = f"no worker for agent {now.agent!r} is up"
-        return output.remark(f"The command is stored, but {why}. Run {run.id} goes on when one is.", "yellow")
-    output.say(f"{done} Run {run.id} is {now.status}.")
+        why = f"The command is stored, but no worker for agent {now.agent!r} is up."
+        return output.remark(f"{why} Run {run.id} will go on when you start one.", "yellow")
+    output.say(f"{done} Run {run.id} {standing(now.status)}.")
     async for event in run.events(now.seq if since is None else since):
         if event.kind == "signal.rejected":
             output.remark(f"The run rejected a signal. {event.data['error']}", "red")

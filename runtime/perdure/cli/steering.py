@@ -12,6 +12,7 @@ from perdure.cli.exits import Code
 from perdure.cli.options import By, Cost, Deadline, Steps, Tokens, ToolCalls, limited, person
 from perdure.cli.output import Column
 from perdure.cli.reporting import commanding, report
+from perdure.frontend import standing
 
 Payload = Annotated[str, typer.Argument(metavar="JSON", help="JSON, @file, or - for standard input.")]
 
@@ -46,7 +47,7 @@ async def resume(run_id: RunId, by: By = None, db: Database = "") -> None:
     async with client(db) as runtime:
         run = await runtime.get(run_id)
         if (status := (await run.snapshot()).status).ended:
-            raise Conflict(f"Run {run_id!r} has ended: it is {status}.")
+            raise Conflict(f"Run {run_id!r} has ended, so it cannot be resumed. Its status is {status}.")
         await run.resume(by=person(by))
         await report(db, runtime, run, "Resumed." if status == Status.PAUSED else "Not paused.")
 
@@ -64,7 +65,7 @@ async def cancel(
     """
     async with commanding(db, run_id, "Cancelled.") as run:
         if (status := (await run.snapshot()).status) in (Status.COMPLETED, Status.FAILED):
-            raise Conflict(f"Run {run_id!r} has ended already: it is {status}.")
+            raise Conflict(f"Run {run_id!r} {standing(status)}, so it cannot be cancelled.")
         await run.cancel(reason, by=person(by))
 
 

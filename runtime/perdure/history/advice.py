@@ -9,7 +9,7 @@ from msgspec import DecodeError, Struct, json
 from perdure.core.operations import Operation
 from perdure.core.status import CODE_REASONS, Status
 from perdure.core.turn import StoredRequest
-from perdure.history.wording import described, when
+from perdure.history.wording import described, standing, when
 from perdure.stored.ledger import Ledger
 from perdure.views import moment
 from perdure_storage.records import Filter, RunRow, Worker
@@ -198,7 +198,8 @@ async def _behind_runs(store: Store, row: RunRow, ledger: Ledger, visible: Visib
     for other in others:
         if other.status in _NEED_A_PERSON or other.reason == "signal":
             why = f" {other.message}" if other.parent == row.id else ""  # Another's may be another tenant's.
-            return NextAction("wait", f"See to {named(other)}, which is {other.status}.{why}", other.id)
+            message = f"Look at {named(other)}, which {standing(other.status)}.{why}"
+            return NextAction("wait", message, other.id)
     agents = {agent for worker in await store.workers() for agent in worker.agents}
     for other in others:
         if other.status in _UNDER_WAY and other.agent not in agents:

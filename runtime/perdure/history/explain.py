@@ -9,7 +9,7 @@ from msgspec import Struct
 from perdure.core.operations import Reason, Verdict
 from perdure.core.status import Status
 from perdure.history.advice import NextAction, Visible, next_action
-from perdure.history.wording import brief, called, shown, when
+from perdure.history.wording import brief, called, shown, standing, when
 from perdure.stored import checkpoints, reading
 from perdure.stored.ledger import Ledger
 from perdure.values.codec import codec_for
@@ -170,7 +170,7 @@ def _approval_of(effect: Effect, now: float) -> ApprovalStanding | None:
 
 
 def _headline(it: Explanation) -> str:
-    headline = f"{it.run_id} (agent {it.agent}) is {it.status}"
+    headline = f"{it.run_id} (agent {it.agent}) {standing(it.status)}"
     if it.step and it.status != Status.COMPLETED:
         headline += f" at step {it.step}"
     unattended = it.status in (Status.CREATED, Status.RUNNING) and not it.attended

@@ -1,4 +1,4 @@
-"""Stored values, short enough to read at a glance."""
+"""Statuses and stored values, in words that can be read at a glance."""
 
 from datetime import datetime
 from typing import Any
@@ -9,6 +9,20 @@ from perdure.core.operations import Intent
 from perdure.values import blobs, notes
 
 MAX_CHARACTERS = 200
+_STANDINGS = {
+    "created": "is queued",
+    "waiting_for_human": "is waiting for a person",
+    "waiting_for_external_event": "is waiting",
+    "needs_attention": "needs attention",
+    "completed": "has completed",
+    "failed": "has failed",
+    "cancelled": "has been cancelled",
+}
+
+
+def standing(status: str) -> str:
+    """A run's status, as it goes after "the run" in a sentence."""
+    return _STANDINGS.get(status, f"is {status}")
 
 
 def brief(text: str, limit: int = MAX_CHARACTERS) -> str:

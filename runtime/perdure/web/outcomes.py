@@ -10,6 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from perdure import Event, Run, Snapshot
+from perdure.frontend import standing
 
 
 class Outcome(Struct, frozen=True):
@@ -47,17 +48,7 @@ class Record(Struct, frozen=True):
 
     @property
     def standing(self) -> str:
-        """The status, as it goes after "the run"."""
-        phrases = {
-            "completed": "has completed",
-            "failed": "has failed",
-            "cancelled": "has been cancelled",
-            "needs_attention": "needs attention",
-            "created": "is queued",
-            "waiting_for_human": "is waiting for a person",
-            "waiting_for_external_event": "is waiting",
-        }
-        return phrases.get(self.now.status, f"is {self.now.status}")
+        return standing(self.now.status)
 
     @property
     def reason(self) -> str:

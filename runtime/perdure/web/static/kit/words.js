@@ -36,8 +36,6 @@ const CALLS = [
   [/(use )?redrive\(accept_divergence=True\)\.$/, "redrive it and accept the divergence."],
   [/ Use revoke\(\) to take that back\.$/, " Until its call goes out, the approval can be revoked in the run's ledger."],
   [/, or if_exists="reuse" to get that run as it is\.$/, "."],
-  [/, which is (waiting_for_human|waiting_for_external_event)\./, (_, status) => `, which is ${label(status).toLowerCase()}.`],
-  [/, which is needs_attention\./, ", which needs attention."],
   [/ See (pending|effects|checkpoints)\(\) for [\w ]+\.$/, ""],
   [/\b(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) UTC\b/g, (text, day, time) => (Date.parse(`${day}T${time}Z`) ? exact(`${day}T${time}Z`) : text)],
 ];
