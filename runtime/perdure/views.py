@@ -117,7 +117,7 @@ class Approval(Struct, frozen=True):
     """Whether the approver changed the arguments."""
 
 
-class Effect(Struct, frozen=True):
+class Effect(Struct, frozen=True, gc=False):
     """One call of a tool, as a run's ledger records it. Its `id` is its idempotency key."""
 
     id: str
@@ -150,7 +150,7 @@ class Effect(Struct, frozen=True):
     """For a compensation, the id of the write that it undoes."""
 
 
-class HumanRequest(Struct, frozen=True):
+class HumanRequest(Struct, frozen=True, gc=False):
     """A call that waits for a person's approval, or a question that waits for their answer."""
 
     id: str

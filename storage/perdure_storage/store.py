@@ -114,8 +114,11 @@ class Store(Protocol):
     async def workers(self) -> list[Worker]:
         """The live runtimes that execute agents."""
 
-    async def changed(self) -> None:
-        """Return once another store may have written since the last return. For one caller at a time."""
+    async def changed(self, *, eager: bool = True) -> None:
+        """Return once another store may have written since the last return. For one caller at a time.
+
+        Unless `eager`, a store may save CPU by hearing later of writes that follow each other closely.
+        """
 
     # Agents' queues and notifiers, and limits for the whole database
 

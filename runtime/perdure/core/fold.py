@@ -369,13 +369,13 @@ def _attempt_started(run: RunState, event: e.Started, at: float) -> None:
 def _streamed(run: RunState, event: e.Streamed, at: float) -> None:
     op = run.journal[event.id]
     op.streamed = True
-    op.output = op.output + event.chunks  # A new list, since a turn may keep the old one.
+    op.output = [*op.output, *event.chunks]  # A new list, since a turn may keep the old one.
 
 
 @_rule
 def _superseded(run: RunState, event: e.Superseded, at: float) -> None:
     op = run.journal[event.id]
-    op.streamed, op.output = False, []
+    op.streamed, op.output = False, ()
 
 
 @_rule
@@ -490,7 +490,7 @@ def _note_write(run: RunState, op: Operation) -> None:
 
 def _succeed(run: RunState, op: Operation, event: e.Succeeded | e.Recorded, at: float) -> None:
     op.status, op.result, op.error, op.ended_at = "succeeded", event.result, event.error, at
-    op.doubt, op.output = False, []
+    op.doubt, op.output = False, ()
     # Reads and values can differ on every entry, so they would let a crashing step count as progress.
     if op.intent.effect != "read" or op.intent.kind not in ("effect", "value", "receive") or op.signals:
         run.crashes = run.deaths = 0

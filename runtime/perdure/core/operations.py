@@ -8,6 +8,7 @@
 Values are JSON, or references to large ones, and the core never looks inside them.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Raw, Struct
@@ -133,7 +134,7 @@ class Operation(Struct, omit_defaults=True, gc=False):
     due: float | None = None
     """When a wait times out, or a call may next be attempted."""
     request: Request | None = None
-    signals: list[tuple[str, int]] = []
+    signals: Sequence[tuple[str, int]] = ()
     """The name and seq of each signal that it has reserved."""
     source: str | None = None
     """The earlier write whose result it reuses."""
@@ -162,7 +163,7 @@ class Operation(Struct, omit_defaults=True, gc=False):
     external_id: str | None = None
     versions: dict[str, Raw] = {}
     streamed: bool = False
-    output: list[Raw] = []
+    output: Sequence[Raw] = ()
     """The chunks of its last attempt, until it succeeds."""
 
     @property

@@ -68,6 +68,10 @@ class Feed:
         self._watches: dict[str, set[Watch]] = {}
         self._seen: dict[str, object] = {}
 
+    @property
+    def is_watched(self) -> bool:
+        return bool(self._watches)
+
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Returns a function that stops it, which may be called from any listener, and more than once."""
         self._listeners[token := object()] = listener

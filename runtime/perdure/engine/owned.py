@@ -42,6 +42,8 @@ class OwnedRuns:
         wakeup: Wakeup,
     ) -> None:
         self.actors: dict[str, RunActor] = {}
+        self.last_needed = time.monotonic()
+        """When a run was last given an actor, or its actor a command from elsewhere."""
         self._services, self._store = services, services.store
         self._tasks, self._supervisor = tasks, supervisor
         self._scheduler, self._feed, self._wakeup = scheduler, feed, wakeup
@@ -54,7 +56,7 @@ class OwnedRuns:
         self, run_id: str, agent: str, version: int, *, admitted: bool, stored: Stored | None = None
     ) -> RunActor:
         """See that a run which we own has an actor. If `admitted`, a slot has been reserved for it."""
-        self._kept = None
+        self._kept, self.last_needed = None, time.monotonic()
         if old := self.actors.get(run_id):
             if old.still_owns(self._store.owner, newly_claimed=bool(stored or admitted)):
                 self._scheduler.give_back(agent, admitted)

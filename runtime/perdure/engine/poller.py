@@ -23,6 +23,8 @@ _log = logging.getLogger("perdure.storage")
 REAP_SECONDS = 0.25
 REASSIGN_SECONDS = 1.0
 FAULT_SECONDS = 0.25
+EAGER_SECONDS = 1.0
+"""How long after a run last needed this process it still expects more from other processes."""
 
 
 class Poller:
@@ -96,7 +98,8 @@ class Poller:
         self.fault = None
 
     async def _follow_changes(self) -> None:
-        await self._store.changed()
+        at_work = time.monotonic() < self._owned.last_needed + EAGER_SECONDS
+        await self._store.changed(eager=at_work or self._feed.is_watched)
         self._scheduler.expect_suspects()
         self._wakeup.wake(inbox=True)
         self._wakeup.schedules.set()

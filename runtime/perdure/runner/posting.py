@@ -7,8 +7,6 @@ and in a process that cannot go on with the run, an actor.
 On SQLite this runs on the store's thread, so it must call none of the user's code, such as a clock.
 """
 
-import itertools
-
 import msgspec
 
 from perdure.core import commands, decide, reports, timing, waits
@@ -25,15 +23,25 @@ from perdure_storage.records import Commit, InboxRow, Post, RunRow, Stored
 def judge(services: Services, stored: Stored, command: m.Command, post: Post) -> bool | Commit:
     """Whether the command will change the run, once all that is ahead of it has been read. Or that change."""
     row, run, now = stored.row, restored(stored), post.at
-    record = None
-    if isinstance(command, m.Decide | m.Signal) and _only_waits(row, run):
-        record = RunRecord(services.store, services.clock, row.id, Live(), {})
-        record.adopt(stored, run)
     turn = Turn(run, now, {})
+    if not (isinstance(command, m.Decide | m.Signal) and _only_waits(row, run)):
+        _catch_up(services, stored, turn, command)
+        return next(commands.obey(run, command), None) is not None
+    record = RunRecord(services.store, services.clock, row.id, Live(), {})
+    record.adopt(stored, run)
+    record.unread = [InboxRow(row.posted + 1, now, post.body)]
+    _catch_up(services, stored, turn, command)
+    before = run.seq
+    turn.take(commands.obey(run, command))
+    return run.seq > before and (_finish(services, record, turn) or True)
+
+
+def _catch_up(services: Services, stored: Stored, turn: Turn, command: m.Command) -> None:
+    """Bring the run to where it will be when the command is read. Raises if it has no room for a signal."""
+    row, run, now = stored.row, turn.run, turn.now
     if row.deaths > run.deaths:
-        turn.take(
-            decide.decide(run, Live(), reports.Loaded(row.deaths, services.store.death_is_certain), now)
-        )
+        loaded = reports.Loaded(row.deaths, services.store.death_is_certain)
+        turn.take(decide.decide(run, Live(), loaded, now))
     try:
         for unread in stored.unread:
             turn.take(decide.read(run, unread))
@@ -42,12 +50,6 @@ def judge(services: Services, stored: Stored, command: m.Command, post: Post) ->
     turn.take(waits.settle(run, now))
     if isinstance(command, m.Signal):
         commands.admit_signal(run, row.posted - row.read - len(stored.unread))
-    outputs = commands.obey(run, command)
-    if (first := next(outputs, None)) is None or record is None:
-        return first is not None
-    turn.take(itertools.chain([first], outputs))
-    record.unread = [InboxRow(row.posted + 1, now, post.body)]
-    return _finish(services, record, turn) or True
 
 
 def _only_waits(row: RunRow, run: RunState) -> bool:
@@ -67,6 +69,6 @@ def _finish(services: Services, record: RunRecord, turn: Turn) -> Commit | None:
     goes_on_here = (
         wake_at is not None and wake_at <= now and services.registry.code_for(run.agent, run.version)
     )
-    record.releasing = not goes_on_here and timing.may_rest(run, live, now)
+    record.releasing = not goes_on_here
     commit = record.prepare(turn, None, wake_at, again=False)
     return None if run.ended or turn.extras.reach_other_runs or turn.extras.notices else commit

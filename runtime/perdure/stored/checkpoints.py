@@ -51,7 +51,14 @@ async def checkpoints(store: Store, run_id: str) -> list[Checkpoint]:
 def listed(ledger: Ledger) -> list[Checkpoint]:
     return [
         Checkpoint(
-            m.id, m.parent, m.step, None if m.final else m.next, m.version, m.effects, m.kind, moment(m.at)
+            m.id,
+            m.parent,
+            m.step,
+            None if m.final else m.next,
+            m.version,
+            list(m.effects),
+            m.kind,
+            moment(m.at),
         )
         for m in ledger.checkpoints.values()
     ]

@@ -18,7 +18,7 @@ from perdure_storage.store import Store
 _WITHDRAWN = Failure("Withdrawn", "the step no longer waits for it")
 
 
-class Mark(Struct):
+class Mark(Struct, gc=False):
     """A checkpoint, and how the run stood at it."""
 
     id: int
@@ -32,9 +32,9 @@ class Mark(Struct):
     version: int
     base: int
     logs: dict[str, int]
-    inherited: list[Inherited]
+    inherited: tuple[Inherited, ...]
     """The writes before it that a run going on from it might ask for again."""
-    effects: list[str]
+    effects: tuple[str, ...]
     final: bool
     """Whether its step ended the run. A run that goes on from it visits that step again."""
 
@@ -107,8 +107,8 @@ class Ledger:
             version=run.version,
             base=run.base,
             logs=dict(run.logs),
-            inherited=[*run.inherited, *repeated],
-            effects=[op.source if op.source in self.operations else op.id for op in calls],
+            inherited=(*run.inherited, *repeated),
+            effects=tuple(op.source if op.source in self.operations else op.id for op in calls),
             final=final,
         )
 

@@ -113,7 +113,7 @@ class Watched:
 
         return verb
 
-    async def changed(self) -> None:
+    async def changed(self, *, eager: bool = True) -> None:
         await self._news.wait()
         self._news.clear()
 

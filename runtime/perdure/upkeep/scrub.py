@@ -85,4 +85,4 @@ def _emptied(field: msgspec.structs.FieldInfo, record: Struct) -> object:
 def _request(row: RequestRow) -> RequestRow:
     body = scrubbed(msgspec.json.decode(row.body, type=StoredRequest))
     decision = row.decision and e.encode(scrubbed(msgspec.json.decode(row.decision, type=Decision)))
-    return row._replace(body=e.encode(body), decision=decision)
+    return msgspec.structs.replace(row, body=e.encode(body), decision=decision)

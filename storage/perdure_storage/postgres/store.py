@@ -97,7 +97,7 @@ class PostgresStore(SqlStore):
     async def workers(self) -> list[Worker]:
         return [worker for worker in await self._read(workers.live) if worker.id not in self._given_up]
 
-    async def changed(self) -> None:
+    async def changed(self, *, eager: bool = True) -> None:
         await self._notifier.wait()
 
     async def probe(self) -> None:

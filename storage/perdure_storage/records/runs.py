@@ -37,7 +37,7 @@ class InboxRow(NamedTuple):
     body: bytes
 
 
-class RequestRow(NamedTuple):
+class RequestRow(Struct, frozen=True, gc=False):
     """A request to a person. It is open until it has a decision."""
 
     id: str

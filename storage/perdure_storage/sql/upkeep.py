@@ -128,7 +128,7 @@ async def _rewrite(db: Session, key: int, seq: int, new: Rewrite) -> None:
     await db.run_many("UPDATE events SET body = ? WHERE run = ? AND seq = ?", events)
     requests = [
         (payloads.REQUEST.seal(db, body, id_), payloads.DECISION.seal(db, decision, id_), id_)
-        for id_, _, body, decision in new.requests
+        for id_, _, body, decision in map(msgspec.structs.astuple, new.requests)
     ]
     await db.run_many("UPDATE requests SET body = ?, decision = ? WHERE id = ?", requests)
     await db.run_many("DELETE FROM logs WHERE run = ? AND log = ?", [(key, log) for log in new.emptied_logs])

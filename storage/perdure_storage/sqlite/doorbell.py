@@ -15,8 +15,9 @@ from perdure_storage.sqlite.locks import identity
 
 SLOTS = 32
 PAUSE_SECONDS = 0.02
+"""How often an eager store answers rings that keep coming."""
 BURST = 10
-"""After this many rings in quick succession, a store answers one in each `PAUSE_SECONDS`."""
+"""How many it first answers with no pause."""
 
 
 class Doorbell:
@@ -25,7 +26,7 @@ class Doorbell:
         self._socket: socket.socket | None = None
         self._peers: set[bytes] = set()
         self._listening = False
-        self._ready_at = 0.0
+        self._ready_at = self._pause = 0.0
         self._waiter: asyncio.Future[None] | None = None
         file = identity(database) if sys.platform == "linux" else None
         self._names = [b"\0perdure %d %d %d" % (*file, slot) for slot in range(SLOTS)] if file else []
@@ -44,8 +45,13 @@ class Doorbell:
             except OSError:
                 self._peers.remove(peer)
 
-    async def wait(self, seconds: float) -> None:
-        """Return at the next ring, or after `seconds`."""
+    async def wait(self, seconds: float, *, eager: bool) -> None:
+        """Return at the next ring, or after `seconds`.
+
+        Unless `eager`, rings that keep coming are answered only once in `seconds`, so that a busy neighbour
+        costs an idle store no more than polling does.
+        """
+        deadline, self._pause = self._loop.time() + seconds, PAUSE_SECONDS if eager else seconds
         if self._socket and not self._listening:
             if (pause := self._ready_at - self._loop.time()) > 0:
                 await asyncio.sleep(pause)
@@ -53,7 +59,7 @@ class Doorbell:
                 self._loop.add_reader(self._socket.fileno(), self._hear, self._socket)
                 self._listening = True
         self._waiter = waiter = self._loop.create_future()
-        timer = self._loop.call_later(seconds, self._wake)
+        timer = self._loop.call_at(deadline, self._wake)
         try:
             await waiter
         finally:
@@ -91,7 +97,7 @@ class Doorbell:
             for _ in range(1000):
                 if (peer := bell.recvfrom(1)[1]) in self._names:
                     self._peers.add(peer)
-        self._ready_at = max(self._ready_at, self._loop.time() - BURST * PAUSE_SECONDS) + PAUSE_SECONDS
+        self._ready_at = max(self._ready_at, self._loop.time() - BURST * PAUSE_SECONDS) + self._pause
         self._wake()
 
     def _stop_listening(self) -> None:

@@ -130,9 +130,12 @@ class SqliteStore(SqlStore):
         found = self._presence.workers() if self._presence else [self._worker]
         return [worker for worker in found if worker.agents]
 
-    async def changed(self) -> None:
+    async def changed(self, *, eager: bool = True) -> None:
         while True:
-            await (self._doorbell.wait(POLL_SECONDS) if self._doorbell else asyncio.sleep(POLL_SECONDS))
+            if self._doorbell:
+                await self._doorbell.wait(POLL_SECONDS, eager=eager)
+            else:
+                await asyncio.sleep(POLL_SECONDS)
             await self._mend()
             if (version := self._poll and self._poll.version()) != self._seen:
                 self._seen = version
@@ -282,6 +285,7 @@ class SqliteStore(SqlStore):
         await self._writer.call(transact)
 
     async def _read(self, work: Work[T]) -> T:
+        # A host may read from any event loop, though it must write from the store's own.
         result: T = await (self._reads.submit(work) if self._reads.is_ours() else self._read_alone(work))
         return result
 
