@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import time
 
 from perdure import Conflict, RunEnded
 from soak import service
@@ -27,6 +28,7 @@ async def once_allowed(command):
 class Errand:
     def __init__(self, client, journal, job):
         self._client, self._journal, self.job = client, journal, job
+        self.began = time.monotonic()
         self.holds_approval = True
         """While this is set the job's `pay` is not decided, so that the run cannot end too soon."""
 

@@ -36,15 +36,14 @@ class Operator:
         self._setting, self._journal, self._client = setting, setting.journal, client
         self._next_job = 0
         self._errands = {}
-        """When each unfinished errand began."""
-        self._pruned_at = time.monotonic()
+        """Each unfinished errand, by its task."""
 
     async def work(self):
         """Returns once the kills are over and every run has ended."""
         schedule = await self._client.schedule("tick", "tick", {}, every=1, overlap="allow", catch_up=1000)
         self._journal.note("ready")
         async with asyncio.TaskGroup() as self._tasks:
-            rounds = self._tasks.create_task(self._keep_attending())
+            duties = [self._tasks.create_task(duty()) for duty in (self._keep_attending, self._keep_pruning)]
             while not self._setting.calm.value:
                 await asyncio.sleep(ROUND_SECONDS)
             try:
@@ -54,9 +53,8 @@ class Operator:
                         await asyncio.sleep(ROUND_SECONDS)
             except TimeoutError:
                 self._journal.note("problem", f"These never finished: {await self._unfinished()}")
-                for errand in self._errands:
-                    errand.task.cancel()
-            rounds.cancel()
+            for task in [*duties, *self._errands]:
+                task.cancel()
         await self._prune()
 
     async def _stop(self, schedule):
@@ -73,17 +71,15 @@ class Operator:
     async def _unfinished(self):
         released = self._setting.released.value
         unstarted = range(min(self._next_job, *self._setting.next_job), released)
-        errands = [errand.job for errand in self._errands]
+        unfinished = [errand.job.run_id for errand in self._errands.values()]
         runs = [*await self._client.list(status=UNFINISHED), *await self._client.list(in_doubt=True)]
-        return [*unstarted, *errands, *((run.id, run.status, run.reason) for run in runs)]
+        return [*unstarted, *unfinished, *((run.id, run.status, run.reason) for run in runs)]
 
     async def _keep_attending(self):
         while not self._setting.orphaned():
             self._begin_errands()
             await self._decide_requests()
             await self._see_to_stuck_runs()
-            if time.monotonic() > self._pruned_at + PRUNE_SECONDS:
-                await self._prune()
             await asyncio.sleep(ROUND_SECONDS)
         raise SystemExit
 
@@ -91,13 +87,13 @@ class Operator:
         while self._next_job < self._setting.released.value:
             if job(self._next_job).errand:
                 errand = errands.Errand(self._client, self._journal, job(self._next_job))
-                self._errands[errand] = time.monotonic()
-                errand.task = self._tasks.create_task(errand.run())
-                errand.task.add_done_callback(lambda _, errand=errand: self._errands.pop(errand))
+                task = self._tasks.create_task(errand.run())
+                self._errands[task] = errand
+                task.add_done_callback(self._errands.pop)
             self._next_job += 1
 
     async def _decide_requests(self):
-        held = {errand.job for errand in self._errands if errand.holds_approval}
+        held = {errand.job for errand in self._errands.values() if errand.holds_approval}
         for request in await self._client.pending(approvers=ROLE):
             what = request.arguments["what"]
             self._journal.note("saw", what, f"notice request {request.run_id} {request.id}")
@@ -132,13 +128,18 @@ class Operator:
                 await run.resolve(effect.id, attempt=effect.attempts, **verdict)
                 self._journal.note("counted", "resolves")
 
+    async def _keep_pruning(self):
+        while True:
+            await asyncio.sleep(PRUNE_SECONDS)
+            await self._prune()
+
     async def _prune(self):
         """It spares whatever has ended since the oldest errand began, which that errand may need."""
         for problem in (await self._client.doctor()).problems:  # Before the evidence goes.
             if "rekey has not finished" not in str(problem):  # That is a fault only once the soak is over.
                 self._journal.note("problem", f"The doctor says: {problem}")
-        now = self._pruned_at = time.monotonic()
-        age = now - min(self._errands.values(), default=now) + 1
+        now = time.monotonic()
+        age = now - min((errand.began for errand in self._errands.values()), default=now) + 1
         report = await self._client.prune(Retention(payloads=age, runs=age + 1))
         for _ in range(report.runs):
             self._journal.note("counted", "pruned runs")

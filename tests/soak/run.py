@@ -35,7 +35,10 @@ def soak(store, options, results):
     """Puts the counts in `results`. On a fault it says what went wrong, keeps the evidence, and exits."""
     folder, began = Path(tempfile.mkdtemp(prefix=f"perdure-soak-{store}-")), time.monotonic()
     server, schema = os.environ.get(postgres.VARIABLE), f"soak_{uuid.uuid4().hex}"
-    database = folder / "runs.db" if store == "sqlite" else postgres.with_schema(server, schema)
+    if store == "sqlite":
+        database = folder / "runs.db"
+    else:  # A prune holds up other writers, on a busy machine for longer than they wait by default.
+        database = f"{postgres.with_schema(server, schema)}&lock_timeout=60s"
     setting = Setting(database, folder, options.workers)
     setting.note_logged_errors()
     audit = Storm(setting, STORES[store]).run(options.kills, options.jobs or options.kills // 5 + 1)

@@ -134,7 +134,7 @@ class Storm:
         return [slot for slot in self._workers if slot != spared] or [spared]
 
     def _kill(self, slot):
-        victim = self._workers[slot]
+        victim = self._workers.pop(slot)
         self._journal.note("killing", victim.process.pid)
         victim.process.kill()
         victim.process.join()
@@ -178,5 +178,8 @@ class Storm:
         self._audit.read(self._journal.news())
         if self._operator.exitcode:
             self._audit.problems.append(f"The operator ended with the code {self._operator.exitcode}.")
+        for each in self._workers.values():
+            if (code := each.process.exitcode) is not None:
+                self._audit.problems.append(f"A worker ended by itself, with the code {code}.")
         if self._audit.faults:
             raise Stopped
