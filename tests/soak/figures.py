@@ -12,6 +12,7 @@ RESULTS = {
 FEATURES = {
     "Kills during a tool call or a request to a model": "kills in a call",
     "Kills during a write": "kills in a write",
+    "Kills of the worker that has the frameworks": "kills of the frameworks",
     "Runs recovered from a dead worker": "run.recovered",
     "Writes found by `reconcile`": "effect.reconciled",
     "Writes resolved by the operator": "resolves",

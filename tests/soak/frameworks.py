@@ -93,3 +93,6 @@ _clerk = pydantic_ai.Agent(
 @workflow(name="pydantic-ai")
 async def on_pydantic_ai(prompt: str) -> str:
     return (await _clerk.run(prompt)).output
+
+
+AGENTS = [on_langgraph, on_agents_sdk, on_pydantic_ai]

@@ -71,11 +71,13 @@ def job(number):
     dice = random.Random(number)
     # Some ask for a key that was used long ago, by a run that may have been pruned or erased.
     order = pair % len(AGENTS) if second and dice.random() < 0.3 else pair
-    tools = ["send", "send", "send_limited", dice.choice(["pay", "send_blind"])]
+    crowded = number % 5 == 1  # Its first turn alone asks for more than the limit allows.
+    tools = [*["send_limited" if crowded else "send"] * 2, "send_limited", dice.choice(["pay", "send_blind"])]
     writes = [Write(tool, f"{number}.{n}") for n, tool in enumerate(tools)] + [
         Write("refund", f"order {order}")
     ]
-    dice.shuffle(writes)
+    if not crowded:
+        dice.shuffle(writes)
     return Job(number, agent, errand, (tuple(writes[:3]), tuple(writes[3:])), denied=dice.random() < 0.25)
 
 

@@ -77,3 +77,6 @@ async def notifier(notice: Notice) -> None:
     """A request is announced once. A run can park again and again, so each such notice has its own name."""
     name = notice.request.id if notice.request else current_context().run_id
     await TOOLS["send"](f"notice {notice.kind} {notice.run_id} {name}")
+
+
+AGENTS = [steps, plain, queued, family, child, tick]

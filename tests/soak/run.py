@@ -5,8 +5,7 @@ docs/verification.md describes it.
 """
 
 import argparse
-import asyncio
-import gc
+import importlib
 import os
 import shutil
 import sys
@@ -22,7 +21,7 @@ os.environ |= {
     "LANGSMITH_TRACING": "false",
 }
 
-from soak import figures, warming
+from soak import figures, programs, service
 from soak.setting import Setting, forking
 from soak.storm import Storm
 from support import postgres
@@ -39,9 +38,9 @@ def soak(store, options, results):
         database = folder / "runs.db"
     else:  # A prune holds up other writers, on a busy machine for longer than they wait by default.
         database = f"{postgres.with_schema(server, schema)}&lock_timeout=60s"
-    setting = Setting(database, folder, options.workers)
+    setting = Setting(database, folder, options.workers + 1)
     setting.note_logged_errors()
-    audit = Storm(setting, STORES[store]).run(options.kills, options.jobs or options.kills // 5 + 1)
+    audit = Storm(setting, STORES[store]).run(options.kills, options.jobs or options.kills // 8 + 1)
     counts = audit.counts
     counts.update(duplicates=len(audit.duplicates), lost=len(audit.losses), problems=len(audit.problems))
     counts.update(seconds=round(time.monotonic() - began))
@@ -65,8 +64,10 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=count, default=1000, help="on each store (default: %(default)s)")
     parser.add_argument("--store", choices=STORES, help="by default both, at the same time")
-    parser.add_argument("--jobs", type=count, help="of five writes each; by default one for five kills")
-    parser.add_argument("--workers", type=count, default=4, help="(default: %(default)s)")
+    parser.add_argument("--jobs", type=count, help="of five writes each; by default one for eight kills")
+    parser.add_argument(
+        "--workers", type=count, default=3, help="besides the frameworks' one (default: %(default)s)"
+    )
     options = parser.parse_args(argv)
     stores = [options.store] if options.store else list(STORES)
     if "postgresql" in stores and not os.environ.get(postgres.VARIABLE):
@@ -76,9 +77,9 @@ def main(argv=None):
         print(f"Only SQLite is soaked. For PostgreSQL too, {advice}.", file=sys.stderr)
         stores.remove("postgresql")
 
-    asyncio.run(warming.warm_up())
-    gc.collect()
-    gc.freeze()  # Otherwise each worker's first collection would copy every page of the parent.
+    if "postgresql" in stores:
+        importlib.import_module("perdure_storage.postgres.store")  # Or each worker would.
+    service.warm_up(programs.AGENTS)
     results = forking.SimpleQueue()
     soaks = [forking.Process(target=soak, args=[store, options, results]) for store in stores]
     for process in soaks:

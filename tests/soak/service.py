@@ -1,16 +1,19 @@
-"""The application as a whole: a runtime with all the agents, and how a job is started on it."""
+"""The application: a worker's runtime, how a job is started, and how a parent is warmed up."""
+
+import asyncio
+import gc
+import tempfile
+from pathlib import Path
 
 from perdure import Runtime
-from soak import frameworks, programs
-
-AGENTS = [
-    *(programs.steps, programs.plain, programs.queued, programs.family, programs.child, programs.tick),
-    *(frameworks.on_langgraph, frameworks.on_agents_sdk, frameworks.on_pydantic_ai),
-]
+from perdure_storage.keys import generate
+from soak import jobs, programs
+from soak.journal import Journal
+from soak.tools import ROLE
 
 
-def worker_runtime(database, journal, keys):
-    return Runtime(database, agents=AGENTS, notify=programs.notifier, deps=journal, keys=keys)
+def worker_runtime(database, agents, journal, keys):
+    return Runtime(database, agents=agents, notify=programs.notifier, deps=journal, keys=keys)
 
 
 async def start(runtime, job):
@@ -23,3 +26,23 @@ async def start(runtime, job):
         case _:
             state = {"prompt": job.prompt}
     return await runtime.start(job.agent, state, run_id=job.run_id, tags=job.tags)
+
+
+def warm_up(agents):
+    """Do a job with each agent, so that no worker spends its short life on imports and caches."""
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(_rehearse(agents, Path(folder)))
+    gc.collect()
+    gc.freeze()  # Otherwise each worker's first collection would copy every page of its parent.
+
+
+async def _rehearse(agents, folder):
+    names = {agent.name for agent in agents}
+    samples = [each for each in map(jobs.job, range(2 * len(jobs.AGENTS))) if each.agent in names]
+    async with worker_runtime(
+        folder / "runs.db", agents, Journal(folder / "journal"), [generate()]
+    ) as runtime:
+        for run in [await start(runtime, each) for each in samples]:
+            await run.wait_idle()
+            for request in await run.pending():
+                await run.approve(request.id, roles=[ROLE])

@@ -17,6 +17,8 @@ forking = multiprocessing.get_context("fork")  # A child of a warm parent is at 
 class Setting:
     def __init__(self, database, folder, workers):
         self.database, self.workers = str(database), workers
+        self.framework_slot = workers - 1
+        """The one worker that has the frameworks' agents. The others share the rest."""
         self.file = None if "://" in self.database else Path(database).absolute()
         self.journal = Journal(folder / "journal")
         self.keys = [generate() for _ in range(ROTATIONS + 1)]
@@ -28,8 +30,8 @@ class Setting:
         self.calm = forking.RawValue("b", False)
         """Whether the last kill is over."""
         self.rekey_due = forking.RawValue("b", False)
-        self.next_job = forking.RawArray("i", range(workers))
-        """For each worker, the first of its jobs whose start has not been acknowledged."""
+        self.next_job = forking.RawArray("i", workers)
+        """For each worker, the first job that it may still have to start."""
         self.unburied = forking.RawArray("i", workers)
         """Each worker's process id, until its death has been seen."""
 

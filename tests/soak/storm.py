@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from multiprocessing import Process
 
 from perdure import Runtime
-from soak import operators, remains, worker
+from soak import operators, programs, remains, worker
 from soak.audit import Audit
+from soak.fork_server import ForkServer
 from soak.rotation import Rotation
 from soak.setting import PATIENCE_SECONDS, forking
 
@@ -24,8 +25,10 @@ FUNERAL_SECONDS = 10
 """How long a dead worker may be listed: a child that it has just forked needs a moment to let go."""
 BACKLOG_JOBS = 10
 """With more unfinished jobs than this, the next kill waits."""
-AIMED_SHARE, AIM_SECONDS = 0.6, 0.1
+AIMED_SHARE, AIM_SECONDS = 0.6, 0.05
 """That share of the kills waits that long for a worker to be in a call."""
+FRAMEWORK_SHARE = 0.4
+"""The share of the kills that may hit the frameworks' worker, which needs longest to get back to work."""
 REKEY_KILLS = 3
 """How often a rekey is cut short before it is left to finish."""
 
@@ -46,6 +49,7 @@ class Storm:
         self._setting, self._journal, self._name = setting, setting.journal, name
         self._audit, self._rotation = Audit(), Rotation(setting)
         self._workers, self._operator = {}, None
+        self._fork_server = ForkServer(setting)
         self._backlog = []
         self._launcher = os.getppid()
 
@@ -54,12 +58,14 @@ class Storm:
         setting, audit = self._setting, self._audit
         try:
             self._begin()
+            began = time.monotonic()
             for kill in range(kills):
                 self._release(2 * -(-jobs * (kill + 1) // (2 * kills)))
                 self._rotation.advance(kill / kills, [each.keys for each in self._workers.values()])
                 self._strike(kill)
-                if (kill + 1) % 500 == 0:
-                    print(f"{self._name}: {kill + 1} kills, {audit.counts['writes']} writes", file=sys.stderr)
+                if (kill + 1) % 250 == 0:
+                    done = f"{kill + 1} kills and {audit.counts['writes']} writes"
+                    print(f"{self._name}: {done} in {time.monotonic() - began:.0f} s", file=sys.stderr)
             setting.calm.value = True
             self._wait(
                 lambda: not (self._operator.is_alive() or setting.rekey_due.value), 2 * PATIENCE_SECONDS
@@ -78,7 +84,7 @@ class Storm:
         return audit
 
     def _begin(self):
-        for slot in range(self._setting.workers):
+        for slot in reversed(range(self._setting.workers)):  # The frameworks take seconds to import.
             self._hire(slot)
         self._operator = forking.Process(target=lambda: asyncio.run(operators.operate(self._setting)))
         self._operator.start()
@@ -86,7 +92,8 @@ class Storm:
 
     def _end_processes(self):
         self._setting.unburied[:] = [0] * self._setting.workers
-        for process in filter(None, [self._operator, *(each.process for each in self._workers.values())]):
+        workers = [each.process for each in self._workers.values()]
+        for process in filter(None, [self._operator, *workers, self._fork_server.process]):
             self._journal.note("killing", process.pid)
             process.kill()
             process.join()
@@ -106,9 +113,10 @@ class Storm:
         if setting.file and kill % 3 == 2:
             shutil.rmtree(f"{setting.file}-owners", ignore_errors=True)
             audit.counts["cleanings"] += 1
-        time.sleep(random.uniform(0, 0.04))
+        time.sleep(random.uniform(0, 0.03))
         slot = self._victim()
         dead = self._kill(slot)
+        audit.counts["kills of the frameworks"] += slot == self._setting.framework_slot
         if dead.with_child:
             asyncio.run(self._replace_from_client(slot, dead.process.pid))
         else:
@@ -116,22 +124,25 @@ class Storm:
 
     def _victim(self):
         """Often a worker that is in a call. Otherwise any, even one that is still opening the database."""
-        if random.random() < AIMED_SHARE:
-            self._wait(self._busy, AIM_SECONDS)
-            if busy := self._busy():
-                return random.choice(busy)
-        return random.choice(self._candidates())
+        slots = self._candidates()
 
-    def _busy(self):
-        return [slot for slot in self._candidates() if self._audit.doing.get(self._workers[slot].process.pid)]
+        def busy():
+            return [slot for slot in slots if self._audit.doing.get(self._workers[slot].process.pid)]
+
+        if random.random() < AIMED_SHARE:
+            self._wait(busy, AIM_SECONDS)
+            slots = busy() or slots
+        return random.choice(slots)
 
     def _candidates(self):
         """A rekey waits for the workers that lack the new key, and in the end must be left to finish."""
         if stale := [slot for slot, each in self._workers.items() if each.keys[0] != self._rotation.keys[0]]:
             return stale
+        spared = [] if random.random() < FRAMEWORK_SHARE else [self._setting.framework_slot]
         enough = self._audit.counts["kills in a rekey"] >= REKEY_KILLS * (self._rotation.finished + 1)
-        spared = worker.REKEYING_SLOT if enough and self._setting.rekey_due.value else None
-        return [slot for slot in self._workers if slot != spared] or [spared]
+        if enough and self._setting.rekey_due.value:
+            spared.append(worker.REKEYING_SLOT)
+        return [slot for slot in self._workers if slot not in spared] or [self._setting.framework_slot]
 
     def _kill(self, slot):
         victim = self._workers.pop(slot)
@@ -148,8 +159,10 @@ class Storm:
     def _hire(self, slot):
         setting, keys, with_child = self._setting, self._rotation.keys, random.random() < 0.1
         setting.unburied[slot] = 0
-        process = forking.Process(target=lambda: asyncio.run(worker.work(setting, slot, keys, with_child)))
-        process.start()
+        if slot == self._setting.framework_slot:
+            process = self._fork_server.start(slot, keys, with_child)
+        else:
+            process = worker.start(setting, programs.AGENTS, slot, keys, with_child)
         self._workers[slot] = Worker(process, keys, with_child)
 
     async def _replace_from_client(self, slot, dead):

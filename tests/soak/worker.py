@@ -9,6 +9,7 @@ import time
 
 from soak import service
 from soak.jobs import job
+from soak.setting import forking
 
 REKEYING_SLOT = 0
 COUNTED_EVENTS = {
@@ -20,9 +21,15 @@ COUNTED_EVENTS = {
 }
 
 
-async def work(setting, slot, keys, with_child):
+def start(*arguments):
+    process = forking.Process(target=lambda: asyncio.run(_work(*arguments)))
+    process.start()
+    return process
+
+
+async def _work(setting, agents, slot, keys, with_child):
     journal, me = setting.journal, os.getpid()
-    runtime = service.worker_runtime(setting.database, journal, keys)
+    runtime = service.worker_runtime(setting.database, agents, journal, keys)
     runtime.listen(lambda events, _: _count(journal, events))
     async with runtime:
         if with_child:
@@ -32,7 +39,7 @@ async def work(setting, slot, keys, with_child):
             threading.Thread(target=_keep_reading, args=[setting], daemon=True).start()
         journal.note("ready")
         while not setting.orphaned():
-            await _start_jobs(setting, slot, runtime)
+            await _start_jobs(setting, agents, slot, runtime)
             if slot == REKEYING_SLOT and setting.rekey_due.value:
                 await _rekey(setting, runtime)
             await asyncio.sleep(0.03)
@@ -48,12 +55,14 @@ def _count(journal, events):
             journal.note("problem", f"A step of {event.run_id} raised: {event.data}")
 
 
-async def _start_jobs(setting, slot, runtime):
+async def _start_jobs(setting, agents, slot, runtime):
     """A start that a kill cuts short is repeated by the next worker in the slot."""
     while (number := setting.next_job[slot]) < setting.released.value:
-        if not job(number).errand:  # The operator starts the others.
+        ours = slot in (setting.framework_slot, number % (setting.workers - 1))
+        # The operator starts those for which it has an errand.
+        if ours and job(number).agent in [agent.name for agent in agents] and not job(number).errand:
             await service.start(runtime, job(number))
-        setting.next_job[slot] += setting.workers
+        setting.next_job[slot] += 1
 
 
 async def _rekey(setting, runtime):
