@@ -8,7 +8,7 @@ import time
 from perdure import Conflict, RunEnded
 from soak import service
 
-POLL_SECONDS = 0.15
+POLL_SECONDS = 0.3
 
 
 async def until(question):

@@ -14,7 +14,7 @@ from soak.jobs import job, job_of_write
 from soak.setting import PATIENCE_SECONDS
 from soak.tools import ROLE
 
-ROUND_SECONDS = 0.2
+ROUND_SECONDS = 0.4
 PRUNE_SECONDS = 5
 IN_DOUBT = ("unknown_outcome", "owner_may_live")
 KILLED_TOO_OFTEN = ("kills_process", "attempts_exhausted")

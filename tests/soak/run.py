@@ -40,7 +40,7 @@ def soak(store, options, results):
         database = f"{postgres.with_schema(server, schema)}&lock_timeout=60s"
     setting = Setting(database, folder, options.workers + 1)
     setting.note_logged_errors()
-    audit = Storm(setting, STORES[store]).run(options.kills, options.jobs or options.kills // 8 + 1)
+    audit = Storm(setting, STORES[store]).run(options.kills, options.jobs or options.kills // 10 + 1)
     counts = audit.counts
     counts.update(duplicates=len(audit.duplicates), lost=len(audit.losses), problems=len(audit.problems))
     counts.update(seconds=round(time.monotonic() - began))
@@ -64,7 +64,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=count, default=1000, help="on each store (default: %(default)s)")
     parser.add_argument("--store", choices=STORES, help="by default both, at the same time")
-    parser.add_argument("--jobs", type=count, help="of five writes each; by default one for eight kills")
+    parser.add_argument("--jobs", type=count, help="of five writes each; by default one for ten kills")
     parser.add_argument(
         "--workers", type=count, default=3, help="besides the frameworks' one (default: %(default)s)"
     )

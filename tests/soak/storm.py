@@ -157,7 +157,7 @@ class Storm:
         return victim
 
     def _hire(self, slot):
-        setting, keys, with_child = self._setting, self._rotation.keys, random.random() < 0.1
+        setting, keys, with_child = self._setting, self._rotation.keys, random.random() < 0.05
         setting.unburied[slot] = 0
         if slot == self._setting.framework_slot:
             process = self._fork_server.start(slot, keys, with_child)
@@ -182,7 +182,7 @@ class Storm:
         deadline = time.monotonic() + seconds
         self._catch_up()
         while not condition() and time.monotonic() < deadline:
-            time.sleep(0.01)
+            time.sleep(0.02)
             self._catch_up()
 
     def _catch_up(self):

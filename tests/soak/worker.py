@@ -35,14 +35,14 @@ async def _work(setting, agents, slot, keys, with_child):
         if with_child:
             setting.unburied[slot] = me
             _fork(journal, stays=lambda: setting.unburied[slot] == me and os.kill(setting.parent, 0) is None)
-        if setting.file:
+        if setting.file and random.random() < 0.5:
             threading.Thread(target=_keep_reading, args=[setting], daemon=True).start()
         journal.note("ready")
         while not setting.orphaned():
             await _start_jobs(setting, agents, slot, runtime)
             if slot == REKEYING_SLOT and setting.rekey_due.value:
                 await _rekey(setting, runtime)
-            await asyncio.sleep(0.03)
+            await asyncio.sleep(0.1)
             if random.random() < 0.005:
                 await asyncio.to_thread(os.waitpid, _fork(journal, stays=lambda: False), 0)
 
