@@ -24,7 +24,7 @@ from langgraph.managed import RemainingSteps
 from langgraph.types import Send, interrupt
 
 from adapters.langgraph.graphs import HELLO, Log, answer, chain, side_by_side, started
-from perdure import RunFailed, Runtime, current_context
+from perdure import RunFailed, Runtime, current_context, tool
 from perdure.adapters.langgraph import durable
 
 
@@ -287,3 +287,24 @@ async def test_a_replay_passes_over_random_ids_and_finds_an_edited_node(path):
         assert (await run.replay()).matches
         words[0] = "Howdy"
         assert "Howdy" in (await run.replay()).difference.message
+
+
+async def test_a_fork_from_any_checkpoint_ends_as_its_original_did_and_repeats_no_write(path):
+    written = []
+
+    @tool
+    async def write(name: str) -> str:
+        written.append(name)
+        return name
+
+    async def first(state):
+        return {"log": [await write("first")]}
+
+    async def last(state):
+        return {"log": [await write("last")]}
+
+    async with started(path, chain(first, last)) as run:
+        assert await run.result() == {"log": ["first", "last"]}
+        for checkpoint in await run.checkpoints():
+            assert await (await run.fork(checkpoint.id)).result() == {"log": ["first", "last"]}
+    assert written == ["first", "last"]

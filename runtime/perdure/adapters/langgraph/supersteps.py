@@ -86,7 +86,7 @@ class _GraphWorkflow(Workflow[..., Any]):
             invocation = _Invocation(self._graph, ctx.run_id, state)
             task.add_done_callback(lambda ended: _paused.pop(ended, None))
         if (following := await invocation.advance()) is None:
-            ctx.state = state | {"checkpoint": None}
+            # The state keeps its checkpoint, since a fork from the run's end runs this superstep again.
             return Done(invocation.output)
         _paused[task] = invocation
         ctx.state = state | {"input": None, "checkpoint": following}
