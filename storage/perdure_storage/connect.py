@@ -64,6 +64,8 @@ def _mistake(name: str) -> str | None:
     bare = unquoted(name)
     if not bare:
         return f"An empty string names no database. {_CHOICES}"
+    if bare == name and ":" not in name and "=" not in name:  # An ordinary path needs no pattern compiled.
+        return None
     if bare.lower().startswith("jdbc:"):
         return f"A JDBC URL names no database here. Remove jdbc: and JDBC's own parameters. {_CHOICES}"
     if re.match(r"(?i)sqlite3?(\+\w+)?:/", bare):
