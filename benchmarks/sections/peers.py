@@ -30,10 +30,10 @@ def throughput():
         return rates["perdure"] / rates["burr"]
 
     peers_table("Steps per second")
-    many, repeats = f"{runs} concurrent runs of {steps} steps", {"perdure": 7, "burr": 7}
+    many, repeats = f"{runs} concurrent runs of {steps} steps", {"perdure": 9, "burr": 9}
     targets.record("count", measure(many, "count", runs, steps, **repeats, bare=7, langgraph=1, dbos=1))
     writing = f"{many}, with a write in each step"
-    targets.record("write", measure(writing, "write", runs, steps, perdure=5, burr=5, langgraph=1, dbos=1))
+    targets.record("write", measure(writing, "write", runs, steps, **repeats, langgraph=1, dbos=1))
     measure(f"One run of {long:,} steps", "count", 1, long, **repeats, bare=7, langgraph=1, dbos=1)
 
     table("Steps per second", "Perdure", "An actor with no features", "Perdure's share")
