@@ -2,6 +2,7 @@ import asyncio
 import gc
 import logging
 import os
+import signal
 import sys
 from collections import Counter
 
@@ -16,6 +17,8 @@ from support.stores import opened
 os.environ.pop("PERDURE_KEYS", None)
 os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+# A job in the background starts with Ctrl-C ignored, and would pass that on to the programs that tests stop.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -142,8 +142,6 @@ with runtime:
 
 def test_ctrl_c_stops_a_blocked_script_and_leaves_its_run_waiting(path):
     body = """
-import signal
-signal.signal(signal.SIGINT, signal.default_int_handler)
 with runtime:
     (run := runtime.start(agent, {}, run_id="r")).wait_idle()
     print(flush=True)

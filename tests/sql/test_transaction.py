@@ -303,7 +303,7 @@ async def test_a_late_first_attempt_cannot_commit_after_the_step_was_told_of_a_f
     straggler = Straggler(shop, fail_after_booking)
     assert await result_of(straggler.order) == "KeyError"
     straggler.go.set()
-    with pytest.raises(Exception, match="Attempt 2 has failed"):
+    with pytest.raises(Exception, match="Attempt 2 has been recorded as failed"):
         await straggler.late
     assert shop.booked == []
 

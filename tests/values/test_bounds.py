@@ -135,7 +135,7 @@ async def test_a_visit_may_have_only_so_many_operations(monkeypatch, operations)
 
     async with running(body) as run:
         snapshot = await run.wait_idle()
-    assert (snapshot.result, "Return the step to loop" in snapshot.reason.message) in [
+    assert (snapshot.result, "To loop, return the step" in snapshot.reason.message) in [
         (20, False),
         (None, True),
     ]

@@ -19,7 +19,8 @@ _RICH = (bytes, bytearray, memoryview, datetime, date, time, timedelta, Decimal,
 
 def flaw(value: object, path: str, depth: int = 0, *, in_model: bool = False) -> str | None:
     """What in `value` no JSON can hold. In a model that pydantic can write, any class has a JSON form."""
-    if depth > MAX_NESTING or value is None or type(value) is bool or (type(value) is str and value.isascii()):
+    always_fits = value is None or type(value) is bool or (type(value) is str and value.isascii())
+    if always_fits or depth > MAX_NESTING:
         return None
     value = encoding.from_numpy(value)
     if isinstance(value, float) and not math.isfinite(value):
