@@ -162,3 +162,28 @@ def test_help_and_the_manual_list_every_command(perdure):
         helped = perdure(name, "-h").out
         assert helped.startswith(f"Usage: perdure {name}")
         assert not re.search(r"<(str|int|list)|\[\[", helped)
+
+
+def test_the_users_own_function_is_not_taken_for_a_command(perdure, tmp_path):
+    (tmp_path / "quiz.py").write_text(
+        "from perdure import Restart, workflow\n"
+        "def answer(question): ...\n"
+        "@workflow(restart=Restart(max_restarts=0))\n"
+        "async def quiz(): answer()\n"
+    )
+    for said in perdure("run quiz:quiz --id r", code=1), *map(perdure, ["show r", "explain r", "events r"]):
+        assert "TypeError: answer() missing" in said.out + said.err
+        assert "perdure answer" not in said.out + said.err
+
+
+def test_advice_names_commands_and_not_methods(perdure, tmp_path):
+    (tmp_path / "till.py").write_text(
+        "from perdure import tool, workflow\n"
+        "@tool\n"
+        "async def charge() -> int: return 'no number'\n"
+        "@workflow\n"
+        "async def till(): await charge()\n"
+    )
+    assert "Give its result with `perdure resolve`," in perdure("run till:till --id t", code=1).err
+    assert "Change it with `perdure budget`." in perdure("run cli.shop:parrot --steps 0", code=6).err
+    assert "`perdure steer` takes the text" in refusal(perdure, "steer t ''")

@@ -9,12 +9,16 @@ from perdure.cli.output import as_json, count, on_terminal
 
 _SPELLINGS = {
     r"resolve\([^()]+, result=\.\.\.\) or resolve\([^()]+, applied=False\)": "use `perdure resolve`",
-    r"\b(pending|effects|checkpoints|approve|deny|revoke|answer)\(\)": r"`perdure \1`",
-    r"\bset_budget\(\)": "`perdure budget`",
+    r"(?<=Give its result with )resolve\([^()]+\)": "`perdure resolve`",
+    r"(?<=See )(pending|effects|checkpoints)\(\)(?= for )": r"`perdure \1`",
+    r"(?<=a question: use )answer\(\)": "`perdure answer`",
+    r"(?<=an approval: use )approve\(\) or deny\(\)": "`perdure approve` or `perdure deny`",
+    r"(?<=Use )revoke\(\)(?= to take that back)": "`perdure revoke`",
+    r"(?<=Change it with )set_budget\(\)": "`perdure budget`",
     r"\bredrive\(accept_divergence=True\)": "`perdure redrive --accept-divergence`",
     r'\bif_exists="reuse"': "leave out --input",
-    r'\beffects="repeat"': "--repeat-effects",
 }
+"""A message may quote the user's error, so a name that their code could have needs the words around it."""
 _SUBJECTS = {
     r"^cursor= ": "--cursor ",
     r"^attempt= ": "--attempt ",
@@ -22,6 +26,7 @@ _SUBJECTS = {
     r"^version= ": "--version ",
     r"^arguments ": "--arguments ",
     r"^state ": "The state ",
+    r"^steer\(\) ": "`perdure steer` ",
 }
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
