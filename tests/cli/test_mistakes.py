@@ -187,3 +187,9 @@ def test_advice_names_commands_and_not_methods(perdure, tmp_path):
     assert "Give its result with `perdure resolve`," in perdure("run till:till --id t", code=1).err
     assert "Change it with `perdure budget`." in perdure("run cli.shop:parrot --steps 0", code=6).err
     assert "`perdure steer` takes the text" in refusal(perdure, "steer t ''")
+
+
+def test_an_answer_to_an_approval_is_told_the_right_command(perdure):
+    perdure.refund("r", "big", code=6)
+    told = refusal(perdure, "answer r", perdure.request("r"), "yes")
+    assert "use `perdure approve` or `perdure deny`" in told

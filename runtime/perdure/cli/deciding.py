@@ -73,7 +73,7 @@ async def answer(
 ) -> None:
     """Answer a run's question."""
     async with commanding(db, run_id, "Answered.") as run:
-        schemas = [request.schema for request in await run.pending() if request.id == request_id]
+        schemas = [r.schema for r in await run.pending() if r.id == request_id and r.kind == "question"]
         # With no open question to go by, take anything, so that the refusal is about the request.
         schema = schemas[0] if schemas else {"type": "string"}
         await run.answer(request_id, answers.given(value, schema), by=person(by), roles=roles or ())
