@@ -193,3 +193,7 @@ def test_an_answer_to_an_approval_is_told_the_right_command(perdure):
     perdure.refund("r", "big", code=6)
     told = refusal(perdure, "answer r", perdure.request("r"), "yes")
     assert "use `perdure approve` or `perdure deny`" in told
+
+
+def test_the_id_to_go_on_with_can_be_pasted(perdure):
+    assert "with --id 'order $7'," in perdure.refund("order $7", "big", code=6).err

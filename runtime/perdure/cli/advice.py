@@ -16,9 +16,9 @@ def spelled(db: str, verb: str, *ids: str, options: str = "", last: str = "") ->
         "" if db == os.environ.get("PERDURE_DB") else f"--db {shlex.quote(db if shown(db) == db else 'URL')}"
     )
     if any(id_.startswith("-") for id_ in ids):
-        parts = [options, named, "--", *map(_quoted, ids), last]
+        parts = [options, named, "--", *map(quoted, ids), last]
     else:
-        parts = [*map(_quoted, ids), last, options, named]
+        parts = [*map(quoted, ids), last, options, named]
     return " ".join(filter(None, ["perdure", verb, *parts]))
 
 
@@ -38,10 +38,10 @@ async def remedies(db: str, runtime: Runtime, run: Run, explanation: Explanation
     match action.code:
         case "resolve":
             verdicts = ["--result JSON", *(["--not-applied"] if reason != "invalid_value" else [])]
-            shown = [*explanation.uncertain_effects, *explanation.confirmed_effects]
+            effects = [*explanation.uncertain_effects, *explanation.confirmed_effects]
             target = action.target or ""
             # A read whose result is of no use is in neither list, and repeating one does no harm.
-            attempt = "".join(f"--attempt {e.attempts} " for e in shown if e.id == target and e.attempts)
+            attempt = "".join(f"--attempt {e.attempts} " for e in effects if e.id == target and e.attempts)
             return [spelled(db, "resolve", run.id, target, options=attempt + each) for each in verdicts]
         case "wait" if reason == "child":
             held = [Status.NEEDS_ATTENTION, Status.PAUSED]
@@ -49,7 +49,7 @@ async def remedies(db: str, runtime: Runtime, run: Run, explanation: Explanation
             commands = [spelled(db, "explain", child.id) for child in children]
             decisions = await _decisions(db, run)
             if commands or not decisions:
-                commands.append(spelled(db, "list", options=f"--parent={_quoted(run.id)}"))
+                commands.append(spelled(db, "list", options=f"--parent={quoted(run.id)}"))
             return decisions + commands
         case "wait" if reason == "once" and action.target:
             return [spelled(db, "explain", action.target)]
@@ -76,7 +76,7 @@ async def _decisions(db: str, run: Run) -> list[str]:
     if not (requests := await run.pending()):
         return []
     first, more = requests[0], [spelled(db, "pending", run.id)] if requests[1:] else []
-    role = f"--role={_quoted(first.approvers)}" if first.approvers else ""
+    role = f"--role={quoted(first.approvers)}" if first.approvers else ""
     if first.kind == "question":
         return [spelled(db, "answer", first.run_id, first.id, options=role, last="VALUE"), *more]
     return [*(spelled(db, verb, first.run_id, first.id, options=role) for verb in ("approve", "deny")), *more]
@@ -115,7 +115,7 @@ async def _budgets(db: str, runtime: Runtime, run: Run) -> list[str]:
         run = await runtime.get(parent)
 
 
-def _quoted(word: str) -> str:
+def quoted(word: str) -> str:
     """What cannot be shown as it is goes in $'...', which bash and zsh turn back into the same bytes."""
     if word.isprintable():
         return shlex.quote(word)

@@ -21,7 +21,7 @@ from perdure import (
     Status,
     StorageError,
 )
-from perdure.cli import hosting, inputs, loading, narration, options, output
+from perdure.cli import advice, hosting, inputs, loading, narration, options, output
 from perdure.cli.app import Agents, Database, Deps, app, client, command, required
 from perdure.cli.attending import Attendant
 from perdure.cli.exits import code_of
@@ -106,7 +106,7 @@ async def run_agent(
                 attendant = Attendant(db, runtime, run, progress, found.seq if found else 0)
                 now = await attendant.attend(wait, options.person(by), roles or ())
     except hosting.Stopped as stopped:
-        output.remark(f"Run {id_} is safe. To go on, repeat this command with --id {id_}")
+        output.remark(f"Run {id_} is safe. To go on, repeat this command with --id {advice.quoted(id_)}")
         return stopped.code
     if json:
         output.data(now)
@@ -116,7 +116,9 @@ async def run_agent(
     elif now.status == Status.COMPLETED:
         output.data(now.result)
     if not now.status.ended or now.status == Status.FAILED:
-        output.remark(f"Then repeat this command with --id {id_}, or leave the run to a worker.")
+        output.remark(
+            f"Then repeat this command with --id {advice.quoted(id_)}, or leave the run to a worker."
+        )
     return code_of(now.status)
 
 
