@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import time
 
 import pytest
 
@@ -157,3 +158,18 @@ def test_list_searches_and_shows_the_input(anywhere):
     [row] = anywhere("list --search sec").rows
     assert row[0] == "second" and "o-1" in row[-1]
     assert "start with 'nobody'" in anywhere("list --search nobody").err
+
+
+@pytest.fixture
+def east_of_greenwich():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def test_a_deadline_past_the_end_of_the_local_calendar_is_shown_in_utc(perdure, east_of_greenwich):
+    perdure.refund("r", "big", code=6)
+    perdure("budget r --deadline 999999w")
+    assert "9999-12-31T23:59:59.000Z" in perdure("budget r", columns=100).out

@@ -121,7 +121,8 @@ def text(value: object) -> str:
     """Any value, on one safe line."""
     if isinstance(value, datetime):
         if on_terminal():
-            return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+            with contextlib.suppress(OverflowError, ValueError):  # In this zone it is past the year 9999.
+                return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
         return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return "" if value is None else printable(str(value)) if isinstance(value, str) else as_json(value)
 
