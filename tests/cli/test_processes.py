@@ -11,6 +11,8 @@ import subprocess
 import sys
 import urllib.request
 
+import pytest
+
 from cli.shop import world
 from support.world import child_environment
 
@@ -145,9 +147,10 @@ def test_a_reader_that_leaves_causes_no_complaint(perdure):
         assert (child.stderr.read(), child.wait(PATIENCE)) == ("", 141)
 
 
-def test_a_full_disk_is_not_taken_for_success(perdure):
+@pytest.mark.parametrize("line", ["export r", "keygen"])
+def test_a_full_disk_is_not_taken_for_success(perdure, line):
     perdure.refund("r")
-    with open("/dev/full", "w") as full, process("export", "r", stdout=full) as child:
+    with open("/dev/full", "w") as full, process(*line.split(), stdout=full) as child:
         assert child.stderr.read() == "Error: Cannot write the output: No space left on device.\n"
         assert child.wait(PATIENCE) == 1
 

@@ -198,7 +198,7 @@ async def keygen() -> None:
 
     Keep it safe: data that it encrypts cannot be read without it.
     """
-    print(generate_key())
+    output.say(generate_key())
 
 
 @command("Maintain")
