@@ -155,6 +155,20 @@ def test_a_full_disk_is_not_taken_for_success(perdure, line):
         assert child.wait(PATIENCE) == 1
 
 
+@pytest.mark.parametrize(
+    ("line", "code", "said"),
+    [
+        ("run cli.shop:parrot -q >&-", 0, ""),
+        ("run cli.shop:parrot 2>&-", 0, '""\n'),
+        ("run cli.shop:parrot -i - <&-", 2, "Error: Standard input is empty, and should hold JSON.\n"),
+    ],
+)
+def test_a_closed_stream_is_like_an_empty_one(perdure, line, code, said):
+    command = ["sh", "-c", f'exec "$0" -m perdure {line}', sys.executable]
+    done = subprocess.run(command, env=child_environment(), text=True, capture_output=True, timeout=PATIENCE)
+    assert (done.returncode, done.stdout + done.stderr) == (code, said)
+
+
 def test_ui_prints_an_address_that_serves_the_runs(perdure):
     perdure.refund("the-run")
     with process("ui", "--port", "0") as child:

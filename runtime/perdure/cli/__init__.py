@@ -19,9 +19,7 @@ __all__ = ["main"]
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, by default the process's own, and return its exit code."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
         code = app(_command_first(words) or ["--help"], prog_name="perdure", standalone_mode=False)
         sys.stdout.flush()
@@ -42,6 +40,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return Code.READER_GONE
         output.complain(f"Cannot write the output: {failure.error.strerror}.")
         return Code.FAILED
+
+
+def _prepare_streams() -> None:
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # The process was started with it closed.
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _command_first(words: list[str]) -> list[str]:

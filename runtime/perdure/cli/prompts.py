@@ -17,7 +17,7 @@ class Keyboard:
     """Lines from the terminal. They are read on a daemon thread, which no exit has to wait for."""
 
     def __init__(self) -> None:
-        self.present = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+        self.present = sys.stdin.isatty() and sys.stderr.isatty()
         self._lines: asyncio.Queue[bytes] | None = None
 
     def forget(self) -> None:
