@@ -47,6 +47,7 @@ def twice():
         (lambda: Agent("a", Box, version=0), "version must be"),
         (lambda: Agent("a", Box, restart=3), "takes a Restart"),
         (lambda: Agent("a", Box).step(lambda ctx: None), "async def"),
+        (lambda: Agent("a", Box).success(step), "needs a name"),
         (twice, "already has a step 'step'"),
         (lambda: tool(effect="wrte"), "Did you mean 'write'"),
         (lambda: tool(fresh=True), 'needs effect="read"'),

@@ -216,6 +216,8 @@ class Agent(Generic[State, Result]):
 
         If it returns false, the run goes to the step `otherwise`, or fails if there is none.
         """
+        if callable(name):
+            raise TypeError('A success check needs a name, as in @agent.success("tests pass").')
 
         def decorate(function: F) -> F:
             _require_async(function, "A success check", "ctx", "result")
