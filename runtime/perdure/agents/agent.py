@@ -76,6 +76,7 @@ class AgentCode:
         if callable(move) and (name := self.names.get(move)):
             return name
         if isinstance(move, str) and move in self.steps:
+            # A subclass of str, such as a StrEnum's member, gives way to the plain name.
             return self.names[self.steps[move]] if type(move) is not str else move
         if isinstance(move, str) or inspect.isfunction(move):
             wrong = move if isinstance(move, str) else move.__name__

@@ -104,14 +104,23 @@ class Tool(Generic[P, R]):
 
         def decorate(function: Callable[..., Any]) -> Tool[..., Any]:
             code = self._code
-            undo = Function(function, code.signature.names, leading=1)
             code.compensation = replace(
-                code, name=f"{code.name}.compensate", function=undo, effect=effect, retry=retry or code.retry
+                code,
+                name=f"{code.name}.compensate",
+                function=Function(function, code.signature.names, leading=1),
+                effect=effect,
+                retry=retry or code.retry,
+                undoing=True,
+                # The rest is about the call itself, and does not pass to what undoes it.
+                approval=False,
+                once=None,
+                reconcile=None,
+                compensation=None,
+                not_applied=None,
+                after_recorded=None,
+                bare=None,
+                step_only=False,
             )
-            code.compensation.undoing, code.compensation.reconcile = True, None
-            code.compensation.approval, code.compensation.compensation = False, None
-            code.compensation.not_applied = code.compensation.after_recorded = code.compensation.bare = None
-            code.compensation.step_only, code.compensation.once = False, None
             return Tool(register(code.compensation))
 
         return decorate if function is None else decorate(function)

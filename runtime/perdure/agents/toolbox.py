@@ -65,9 +65,13 @@ class ToolCode:
     step_only: bool = False
     """Its function works only while its step runs, as when it calls a closure over a framework's state."""
     label: str | None = None
+    """What the caller knows a call by, such as a model's id for it."""
     token: str = ""
+    """Random, so that only the process that made the tool knows it."""
     place: str = ""
+    """`module:name`, if its function is at the top of a module."""
     captured: str | None = None
+    """A hash of what its closure holds. See `closures`."""
     made_in_step: bool = False
     generation: int = 0
     """How many runtimes the process had made when it was defined."""
