@@ -9,7 +9,7 @@ const MOST_COLOURED = 20_000;
 const MOST_BRIEF = 160;
 
 export function value(data) {
-  if (typeof data === "string" && data.includes("\n")) return h("pre", { class: "value text" }, data);
+  if (typeof data === "string" && data.includes("\n")) return h("pre", { class: "value" }, data);
   const text = pretty(data);
   const parts = text.length > MOST_COLOURED ? [text] : text.split(TOKEN);
   return h("pre", { class: "value" }, parts.map((part, index) => (index % 2 ? token(part) : part)));
@@ -29,7 +29,7 @@ export function brief(data) {
 }
 
 export const signature = (tool, given) =>
-  h("code", { class: "signature" }, h("b", {}, tool), `(${typeof given === "string" ? given : brief(given)})`);
+  h("code", {}, h("b", {}, tool), `(${typeof given === "string" ? given : brief(given)})`);
 
 export function failure(error) {
   return [

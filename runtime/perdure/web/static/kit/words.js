@@ -52,6 +52,10 @@ export function progress({ status, approval, attempts, reused_from }) {
   return approval.verdict === "approved" ? status : approval.verdict;
 }
 
+/** What became of a request for approval. `validity` goes before the person's note. */
+export const decision = ({ verdict, edited, by, note }, validity) =>
+  [verdict ?? "awaits a decision", edited && " with edits", by && ` by ${by}`, validity, note && `: ${note}`];
+
 export const hasEnded = (run) => ["completed", "failed", "cancelled"].includes(run.status);
 
 export const number = (value) => amount(value).toLocaleString("en");

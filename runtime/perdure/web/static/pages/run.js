@@ -59,7 +59,7 @@ export async function runPage(parameters) {
     pending.slice(0, MOST_REQUESTS).map((request) => requestCard(request, id)),
     pending.length > MOST_REQUESTS
       && h("a", { href: link("inbox") }, `${counted(pending.length - MOST_REQUESTS, "more request")} in the inbox`),
-    h("section", { class: "record-tabs card flush" },
+    h("section", { key: "record", class: "card flush" },
       h("nav", { class: "tabs", "aria-label": "The run's record" }, [...TABS].map(([name, [text]]) =>
         h("a", { href: runLink(id, { tab: name }), "aria-current": name === tab && "page" }, text))),
       h("div", { key: tab, class: "panel" }, panel)),

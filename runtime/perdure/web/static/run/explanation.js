@@ -5,7 +5,7 @@ import { mayDecide, session } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { brief, failure, record, signature } from "../kit/values.js";
 import { code, pairs, quiet } from "../kit/widgets.js";
-import { advice, hasEnded, label, tone } from "../kit/words.js";
+import { advice, decision, hasEnded, label, tone } from "../kit/words.js";
 
 const MOST_LISTED = 5;
 const COMMANDS = ["resolve", "send", "resume", "set_budget", "fix_code", "redrive"];
@@ -76,9 +76,9 @@ function confirmed(effect) {
   ];
 }
 
-function standing({ tool, verdict, by, valid, note, edited }) {
-  const holds = verdict === "approved" && (valid ? ", still valid" : ", no longer valid");
-  return [code(tool), " ", verdict ?? "awaits a decision", edited && " with edits", by && ` by ${by}`, holds, note && `: ${note}`];
+function standing(approval) {
+  const validity = approval.verdict === "approved" && (approval.valid ? ", still valid" : ", no longer valid");
+  return [code(approval.tool), " ", decision(approval, validity)];
 }
 
 function versions({ tool, ...others }) {

@@ -6,7 +6,7 @@ import { mayDecide } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { failure, record, signature, value } from "../kit/values.js";
 import { badge, code, command, empty, fold, latest, pairs, quiet, recent, tag } from "../kit/widgets.js";
-import { counted, duration, exact, hasEnded, progress } from "../kit/words.js";
+import { counted, decision, duration, exact, hasEnded, progress } from "../kit/words.js";
 
 export async function ledger(run, parameters) {
   const [effects, earlier] = await latest("run/effects", run, parameters);
@@ -50,8 +50,4 @@ function entry(run, effect, revocable) {
   return fold(effect.id, summary, pairs(details), h("div", { class: "buttons" },
     effect.status === "unknown" && resolveButtons(run.id, effect),
     revocable && command("Revoke the approval", () => revoke(run.id, effect), "risky")));
-}
-
-function decision({ verdict, by, note, edited }) {
-  return [verdict ?? "awaits a decision", edited && " with edits", by && ` by ${by}`, note && `: ${note}`];
 }
