@@ -86,6 +86,14 @@ async def test_every_tab_shows_text_as_text_and_fits_a_phone(page, address, runt
         await assert_harmless_and_narrow()
 
 
+async def test_a_tooltip_spells_out_characters_that_reorder_text(page, address, runtime):
+    run = await start_refund(runtime, "1")
+    await run.approve((await run.pending())[0].id, by="bob", note="pay \u202ennA")
+    await page.goto(f"{address}/ops/#/run?id=refund-1")
+    await expect(page.get_by_title("pay \\u202ennA").first).to_be_attached()
+    assert await page.get_by_title("\u202e").count() == 0
+
+
 async def test_a_runs_page_follows_it_and_leads_to_earlier_states_and_children(page, address, runtime):
     run = await start_refund(runtime, "1")
     await start_job(runtime, "spawn")

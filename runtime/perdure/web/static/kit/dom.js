@@ -69,5 +69,5 @@ function revise(old, fresh) {
 
 function set(element, name, value) {
   if (name === "style") element.style.cssText = value; // The content security policy forbids the attribute.
-  else element.setAttribute(name, value);
+  else element.setAttribute(name, name === "title" ? visible(String(value)) : value);
 }
