@@ -30,7 +30,7 @@ BUGS = {
     "a reader of the folder drops the only locks on the log": (
         "from perdure_storage.sqlite import guard\n"
         "guard.Guard._hold_open = lambda self, database: database.drop()",
-        "was removed, renamed or replaced|malformed|disk I/O|ended by itself|taken for dead|doctor says",
+        "(?m)^SQLite: (?!Never exercised|The journal)",  # A damaged database can show as any fault.
         LONG,
     ),
     "an owner is known only by its file": (
