@@ -58,6 +58,17 @@ async def test_schemas_come_from_signatures_and_arguments_arrive_typed():
     assert schema["properties"]["day"] == {"type": "string", "format": "date"}
 
 
+async def test_a_model_can_call_a_tool_whose_parameters_are_positional_only():
+    @tool
+    async def subtract(a: int, b: int, /, times: int = 1) -> int:
+        return (a - b) * times
+
+    model = ScriptedModel({"subtract": {"b": 2, "a": 7}}, "Five.")
+    async with task(agent_with(model, tools=[subtract])) as run:
+        await run.result()
+        assert await results(run) == ["5"]
+
+
 @pytest.mark.parametrize(
     ("call", "told"),
     [

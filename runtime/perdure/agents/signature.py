@@ -76,7 +76,9 @@ class Signature:
                 f"Tool {name!r} takes *{starred[0]}, but arguments are stored by name. Take a list."
             )
         self._name = name
-        self._signature = whole.replace(parameters=parameters)
+        # A model and the store give every argument by name.
+        named = [p.replace(kind=max(p.kind, Parameter.POSITIONAL_OR_KEYWORD)) for p in parameters]
+        self._signature = whole.replace(parameters=named)
         self._rest = next((p.name for p in parameters if p.kind is Parameter.VAR_KEYWORD), None)
         self._namespaces = _globals(function), dict(local_names)
         self._defaults = {p.name: p.default for p in parameters if p.default is not Parameter.empty}
