@@ -14,7 +14,10 @@ from perdure.values import blobs
 from perdure_storage.records import Usage
 
 FLUSH_SECONDS = 0.03
-"""The least time between two commits of a call's chunks. Those that come meanwhile are committed together."""
+"""A call commits chunks at most once in each period of this length.
+
+All calls have the same periods, so streams that run at the same time share their transactions.
+"""
 
 
 class ToolReporter:
@@ -36,7 +39,7 @@ class ToolReporter:
     def flush(self) -> None:
         if self._chunks:
             chunks = [blobs.pack(chunk, self._large) for chunk in self._chunks]
-            self._chunks, self._next_flush = [], self._loop.time() + FLUSH_SECONDS
+            self._chunks, self._next_flush = [], (self._loop.time() // FLUSH_SECONDS + 1) * FLUSH_SECONDS
             self._send(Chunks(self._intent.id, self._attempt, chunks))
 
     def _on_loop(self, function: Callable[..., None], *args: object) -> None:
