@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from perdure import Agent, Done, Runtime, tool
-from support.runs import Box, Latch, agent_of, result_of, running
+from support.runs import PATIENCE, Box, Latch, agent_of, result_of, running, runtime_of
 
 
 @tool
@@ -50,6 +50,40 @@ async def test_a_follower_that_stalls_holds_nothing_up_and_misses_nothing():
         latch.open()
         await run.result()
         assert [event.seq async for event in follower] == list(range(2, 1204))
+
+
+async def test_a_follower_gets_what_is_stored_whether_it_keeps_up_or_lags(database):
+    batches, made, followed = asyncio.Queue(), asyncio.Queue(), []
+
+    async def paying_in_batches(ctx):
+        await ctx.receive("go")
+        while batch := await batches.get():
+            await asyncio.gather(*(ctx.call(pay, card) for card in batch))
+            made.put_nowait(None)
+
+    async def make(*batch):
+        batches.put_nowait(batch)
+        await made.get()
+
+    async def catch_up():
+        last = [event async for event in run.events()][-1].seq
+        while not followed or followed[-1].seq < last:
+            followed.append(await anext(follower))
+
+    agent = agent_of(paying_in_batches)
+    async with runtime_of(agent, database=database) as worker, asyncio.timeout(PATIENCE):
+        run = await worker.start(agent, {}, run_id="run")
+        follower = run.events(follow=True)
+        await catch_up()
+        await run.send("go")
+        for batch in ["a"], ["b"], ["large" * 20_000], map(str, range(100)), ["c"], ["d"]:
+            await make(*batch)
+            await catch_up()
+        await make("e")
+        batches.put_nowait(None)
+        followed += [event async for event in follower]
+        assert followed == [event async for event in run.events()]
+    assert sum(event.kind == "effect.succeeded" for event in followed) == 106
 
 
 @pytest.mark.parametrize("log_payloads", [False, True])

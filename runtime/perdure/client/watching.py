@@ -17,7 +17,7 @@ from perdure.stored import checkpoints, reading
 from perdure.values.codec import codec_for
 from perdure.views import Event, Snapshot, event_of, summary_of
 from perdure_actors import Duration, seconds
-from perdure_storage.records import RunRow
+from perdure_storage.records import EventRow, RunRow
 
 GRANT_CHECK_SECONDS = 0.02
 
@@ -130,12 +130,7 @@ async def events(
     if not isinstance(after, int) or not 0 <= after < 2**62:
         raise InvalidValue(f"after= takes the seq of an event, or 0, not {after!r}.")
     with engine.feed.watch(run_id, holding=holding) as watch:
-        first = None
-        while True:
-            if (found := await engine.store.tail(run_id, after, kinds, reading.PAGE_EVENTS)) is None:
-                raise await reading.missing(engine.store, run_id)
-            row, page = found
-            _require_same(row, first := first or row)
+        async for page in _pages(engine, watch, run_id, after, follow, kinds):
             for event in [each for each in page if each.body.find(holding) >= 0]:
                 large = await reading.fetch(engine.store, [event.body])
                 try:
@@ -143,13 +138,31 @@ async def events(
                 except msgspec.DecodeError as error:
                     raise reading.Damaged(run_id, error) from error
                 yield decoded
-            if len(page) == reading.PAGE_EVENTS:
-                after = page[-1].seq
-            elif not follow or (Status(row.status).ended and (holding or row.owner is None)):
-                return
-            else:
-                after = max(after, row.seq)
-                await changed(engine, watch)
+
+
+async def _pages(
+    engine: Engine, watch: Watch, run_id: str, after: int, follow: bool, kinds: Collection[str]
+) -> AsyncIterator[list[EventRow]]:
+    first = None
+    while True:
+        watch.kept = []
+        if (found := await engine.store.tail(run_id, after, kinds, reading.PAGE_EVENTS)) is None:
+            raise await reading.missing(engine.store, run_id)
+        row, page = found
+        _require_same(row, first := first or row)
+        yield page
+        if len(page) == reading.PAGE_EVENTS:
+            after = page[-1].seq
+            continue
+        if not follow or (Status(row.status).ended and (watch.holding or row.owner is None)):
+            return
+        after = max(after, row.seq)
+        await changed(engine, watch)
+        # For as long as the run is this process's, nobody else adds to it.
+        while row.owner == engine.store.owner and (kept := watch.take(after)) is not None:
+            after += len(kept)
+            yield [each for each in kept if not kinds or each.kind in kinds]
+            await changed(engine, watch)
 
 
 async def still_there(engine: Engine, earlier: RunRow) -> RunRow:

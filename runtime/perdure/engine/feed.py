@@ -1,7 +1,7 @@
 """Tells watchers, listeners and the log what has been committed.
 
-A watcher is only woken, and reads the events from the database at its own speed, so a slow one holds nothing
-up and misses nothing.
+A watcher is woken, and reads the events from the database at its own speed, so a slow one holds nothing up
+and misses nothing. One that keeps up with a run of this process is handed the events, and saves that read.
 """
 
 import asyncio
@@ -16,6 +16,8 @@ from perdure_storage.records import Commit, EventRow
 from perdure_storage.store import Store
 
 Listener = Callable[[list[Event], float], object]
+
+MAX_KEPT_EVENTS = 200
 
 _logger = logging.getLogger("perdure.events")
 logging.getLogger("perdure").addHandler(logging.NullHandler())
@@ -47,13 +49,29 @@ class Watch:
     def __init__(self, holding: bytes | None) -> None:
         self.holding = holding
         self.nudged = asyncio.Event()
+        self.kept: list[EventRow] | None = None
+        """A list gathers the events that this process commits. Any other news sets it back to None."""
 
-    def concerned_by(self, commit: Commit) -> bool:
+    def hear(self, commit: Commit) -> None:
         extras = commit.extras
-        if self.holding is None:
-            return bool(extras and (extras.status_row or extras.release or extras.read))
         ended = extras and extras.status_row and extras.status_row.ended
-        return bool(ended) or any(row.body.find(self.holding) >= 0 for row in commit.events)
+        if self.kept is not None:
+            self.kept += commit.events
+            if ended or len(self.kept) > MAX_KEPT_EVENTS:
+                self.kept = None
+        if self.holding is None:
+            concerned = extras and (extras.status_row or extras.release or extras.read)
+        else:
+            concerned = ended or any(row.body.find(self.holding) >= 0 for row in commit.events)
+        if concerned:
+            self.nudged.set()
+
+    def take(self, after: int) -> list[EventRow] | None:
+        """All the events after that one, or None if they must be read from the database."""
+        if self.kept is None:
+            return None
+        rows, self.kept = [row for row in self.kept if row.seq > after], []
+        return None if rows and rows[-1].seq != after + len(rows) else rows
 
     async def wait(self) -> None:
         await self.nudged.wait()
@@ -96,8 +114,7 @@ class Feed:
 
     def publish(self, run_id: str, commit: Commit, seconds: float) -> None:
         for watch in self._watches.get(run_id, ()):
-            if watch.concerned_by(commit):
-                watch.nudged.set()
+            watch.hear(commit)
         verbose = _logger.isEnabledFor(logging.INFO)
         for row in commit.events:
             if verbose or row.kind in _WARNINGS:
@@ -117,6 +134,7 @@ class Feed:
         """
         for id_ in self._watches if run_id is None else [run_id]:
             for watch in self._watches.get(id_, ()):
+                watch.kept = None
                 if news or not watch.holding:
                     watch.nudged.set()
 
