@@ -12,6 +12,7 @@ import pytest
 from perdure_storage.errors import StorageError
 from perdure_storage.sqlite import locks
 from support.neighbours import linux_only, outsider, read_folder
+from support.runs import agent_of, runtime_of
 from support.stores import new_run, opened, process, row
 
 IDS = "SELECT id FROM runs ORDER BY key"
@@ -134,6 +135,23 @@ async def test_a_worker_is_listed_again_after_the_owners_folder_is_removed(datab
         await store.changed()
         read_folder(database)
         assert (await client.reap(), [worker.id for worker in await client.workers()]) == (0, [store.owner])
+
+
+@pytest.mark.parametrize("call", ["mkdir", "open"])
+async def test_a_worker_starts_though_the_owners_folder_is_removed_as_it_is_made(database, monkeypatch, call):
+    real, removed = getattr(os, call), []
+
+    def then_remove(path, *arguments, **options):
+        made = real(path, *arguments, **options)
+        if "-owners" in str(path) and not removed:
+            removed.append(path)
+            shutil.rmtree(f"{database}-owners")
+        return made
+
+    monkeypatch.setattr(os, call, then_remove)
+    async with runtime_of(agent_of(asyncio.sleep), database=database) as runtime:
+        assert removed
+        assert [worker.pid for worker in await runtime.workers()] == [os.getpid()]
 
 
 async def test_a_hard_link_is_refused_and_the_name_in_use_goes_on(database, store, tmp_path):

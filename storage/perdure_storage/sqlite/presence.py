@@ -18,6 +18,8 @@ from perdure_storage.records import Worker
 from perdure_storage.sqlite import forks, locks
 from perdure_storage.sqlite.locks import Locks
 
+RETRIES = 5
+
 if sys.platform == "win32":
     import msvcrt
 
@@ -81,6 +83,12 @@ class Presence:
         return held
 
     def _make_file(self) -> None:
+        for _ in range(RETRIES):
+            with contextlib.suppress(FileNotFoundError):  # A cleaner may remove what we have just made.
+                return self._try_to_make_file()
+        return self._try_to_make_file()
+
+    def _try_to_make_file(self) -> None:
         # Whoever may write to the database may see who owns its runs.
         mode = os.stat(self._database).st_mode & 0o666
         with contextlib.suppress(FileExistsError):
