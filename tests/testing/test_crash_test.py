@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from perdure import ApprovalDenied, Call, InvalidValue, Limit, NotApplied, Retry, ToolFailed, tool
+from perdure import ApprovalDenied, Call, InvalidValue, Limit, NotApplied, Retry, Run, ToolFailed, tool
 from perdure.core import timing
 from perdure.testing import answer, approve, crash_test, deny, send
 from support.runs import Box, agent_of, forever
@@ -258,3 +258,25 @@ async def test_a_run_that_hangs_fails_in_time():
 async def test_bad_input_is_refused(options, error, words):
     with pytest.raises(error, match=words):
         await crash_test(**{"agent": paying(payment()), "state": Box()} | options)
+
+
+@pytest.mark.parametrize(("verb", "cue"), [("approve", approve()), ("deny", deny()), ("answer", answer("a"))])
+async def test_a_cue_skips_a_request_that_its_first_decision_has_closed(monkeypatch, verb, cue):
+    decide, guarded = getattr(Run, verb), tool(pay, approval=True)
+
+    async def decide_slowly(run, *arguments, **options):
+        await decide(run, *arguments, **options)
+        await run.wait_idle()
+
+    async def either(ctx):
+        asks = [ctx.ask(f"{n}?") if verb == "answer" else ctx.call(guarded, n) for n in (1, 2)]
+        tasks = [asyncio.ensure_future(ask) for ask in asks]
+        [first], [other] = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        other.cancel()
+        return first.exception() is None
+
+    def check(run, bank):
+        assert len(bank.payments) == (verb == "approve")
+
+    monkeypatch.setattr(Run, verb, decide_slowly)
+    await crash_test(agent_of(either), {}, Bank, script=[cue], check=check, at="before run.started")

@@ -1,13 +1,14 @@
 """What people and other systems do to a run under test. Each cue is played once the run is idle."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
 from perdure.agents.policies import checked_roles
+from perdure.errors import RequestClosed
 from perdure.run import Run
-from perdure.views import HumanRequest
 from perdure_actors import Duration, seconds
 
 Action = Callable[[Run[Any], Any], object]
@@ -24,8 +25,7 @@ def approve(
     roles = checked_roles(roles)
 
     async def approve(run: Run[Any], deps: Any) -> None:
-        for request in await _open(run, "approval"):
-            await run.approve(request.id, by=BY, note=note, arguments=arguments, roles=roles)
+        await _decide_all(run, "approval", run.approve, note=note, arguments=arguments, roles=roles)
 
     return approve
 
@@ -35,8 +35,7 @@ def deny(*, note: str | None = None, roles: Iterable[str] = ()) -> Action:
     roles = checked_roles(roles)
 
     async def deny(run: Run[Any], deps: Any) -> None:
-        for request in await _open(run, "approval"):
-            await run.deny(request.id, by=BY, note=note, roles=roles)
+        await _decide_all(run, "approval", run.deny, note=note, roles=roles)
 
     return deny
 
@@ -46,8 +45,7 @@ def answer(value: object, *, roles: Iterable[str] = ()) -> Action:
     roles = checked_roles(roles)
 
     async def answer(run: Run[Any], deps: Any) -> None:
-        for request in await _open(run, "question"):
-            await run.answer(request.id, value, by=BY, roles=roles)
+        await _decide_all(run, "question", run.answer, value, roles=roles)
 
     return answer
 
@@ -64,10 +62,14 @@ def send(name: str, payload: object = None) -> Action:
 _MAKERS: tuple[object, ...] = (approve, deny, answer, send)
 
 
-async def _open(run: Run[Any], kind: str) -> list[HumanRequest]:
-    if requests := [request for request in await run.pending() if request.kind == kind]:
-        return requests
-    raise AssertionError(f"The script expects an open {kind}, and there is none.")
+async def _decide_all(
+    run: Run[Any], kind: str, decide: Callable[..., Awaitable[None]], /, *given: object, **options: object
+) -> None:
+    if not (requests := [request for request in await run.pending() if request.kind == kind]):
+        raise AssertionError(f"The script expects an open {kind}, and there is none.")
+    for request in requests:
+        with contextlib.suppress(RequestClosed):  # The run goes on at once, and may withdraw the others.
+            await decide(request.id, *given, by=BY, **options)
 
 
 def checked(script: Iterable[Cue]) -> list[Action | float]:
