@@ -6,6 +6,7 @@ import pytest
 
 from perdure import Done, Limit, RunCancelled, tool
 from support.runs import PATIENCE, Tally, agent_with, idle, result, runtime_of, seen, waiting
+from support.stores import eventually, opened, row
 
 
 class Room:
@@ -211,15 +212,21 @@ async def test_a_chat_gets_the_first_slot_that_a_large_batch_frees(database):
     async def fan_out(ctx):
         await ctx.map(item, map(Tally, range(200)))
 
-    async with runtime_of(
-        batch := agent_with(fan_out), item, chat, database=database, max_active=4
-    ) as runtime:
+    async def has_joined_the_queue():
+        return (await row(store, talk.id)).owner is None
+
+    async with (
+        runtime_of(batch := agent_with(fan_out), item, chat, database=database, max_active=4) as runtime,
+        opened(database, ()) as store,
+        asyncio.timeout(PATIENCE),
+    ):
         talk = await waiting(runtime, chat)
         await runtime.start(batch, {})
         for turn in range(3):
             await room.has_had(4 + turn)
             await talk.send("say", turn)
             await seen(talk, "signal.received", turn + 1)
+            await eventually(has_joined_the_queue)
             room.let_out()
             await seen(talk, "step.completed", turn + 1)
         assert len(room.entered) <= 7
