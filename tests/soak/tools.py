@@ -4,9 +4,10 @@ import asyncio
 import random
 import zlib
 
-from perdure import Backoff, Call, Limit, NotApplied, Retry, current_call, tool
+from perdure import Backoff, Call, Limit, NotApplied, Retry, current_call
 from soak.jobs import LIMIT
 from soak.journal import receipt
+from support.runs import tool_of
 
 ROLE = "finance"
 
@@ -87,13 +88,4 @@ OPTIONS = {
 """As an adapter's `tools=` takes them."""
 
 
-def _tool(function, reconcile=None, compensate=None, **options):
-    made = tool(**options)(function)
-    if reconcile:
-        made.reconcile(reconcile)
-    if compensate:
-        made.compensate(compensate)
-    return made
-
-
-TOOLS = {function.__name__: _tool(function, **OPTIONS[function.__name__]) for function in FUNCTIONS}
+TOOLS = {function.__name__: tool_of(function, **OPTIONS[function.__name__]) for function in FUNCTIONS}

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from perdure import Agent, Done, Restart, Runtime
+from perdure import Agent, Done, Restart, Runtime, tool
 from perdure_storage.connect import store_for
 
 PATIENCE = 20
@@ -45,6 +45,16 @@ def agent_of(body, name="agent", state=Box, **options):
         return Done(await body(ctx))
 
     return agent_with(only, name=name, state=state, **options)
+
+
+def tool_of(function, reconcile=None, compensate=None, **options):
+    """A tool with the options that an adapter's `tools=` takes."""
+    made = tool(**options)(function)
+    if reconcile:
+        made.reconcile(reconcile)
+    if compensate:
+        made.compensate(compensate)
+    return made
 
 
 # Starting runs

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from anthropic import AsyncAnthropic
 from openai import AsyncOpenAI
 
-from perdure import Agent, ApprovalDenied, Done, InvalidValue, ToolFailed, tool
+from perdure import Agent, ApprovalDenied, Done, InvalidValue, ToolFailed
 from perdure.adapters.providers import http_client
+from support.runs import tool_of
 
 PROTOCOLS = ["chat", "responses", "messages"]
 SHAPES = ["single", "sub_agent"]
@@ -28,7 +29,7 @@ def answer(result):
 
 
 def build(shop):
-    tools = {f.__name__: _tool(f, **shop.options.get(f.__name__, {})) for f in shop.tools}
+    tools = {f.__name__: tool_of(f, **shop.options.get(f.__name__, {})) for f in shop.tools}
     sdk = AsyncAnthropic if shop.protocol == "messages" else AsyncOpenAI
     client = sdk(api_key="k", base_url=shop.url, http_client=http_client())
     turn = {"chat": _chat, "responses": _responses, "messages": _messages}[shop.protocol]
@@ -57,15 +58,6 @@ def build(shop):
         return Done(await converse(ctx.state.prompt))
 
     return agent
-
-
-def _tool(function, reconcile=None, compensate=None, **options):
-    made = tool(**options)(function)
-    if reconcile:
-        made.reconcile(reconcile)
-    if compensate:
-        made.compensate(compensate)
-    return made
 
 
 async def _chat(client, shop, history):
